@@ -14,7 +14,7 @@ use rtap_target::{Machine, Target};
 
 use crate::cli::Cli;
 use crate::console::{Console, Unit};
-use crate::{Failure, examples, files, limits, session};
+use crate::{Failure, examples, files, limits};
 
 /// The passes recurse as deep as the parser lets a script nest. Only what they touch costs memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -31,7 +31,7 @@ pub fn compile(cli: &Cli, console: &Console) -> Result<Product, Failure> {
         let compiler = thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
         let compiler = compiler.spawn_scoped(scope, || passes(cli, console));
         compiler
-            .map_err(|error| files::cannot("start the compiler's thread", &error))?
+            .map_err(|error| Diagnostic::cannot("start the compiler's thread", &error))?
             .join()
             .map_err(|_| {
                 Diagnostic::error("the compiler failed, which is a bug in rtap")
@@ -131,7 +131,7 @@ fn read<'a>(cli: &'a Cli, sources: &mut Sources) -> Result<(FileId, &'a [OsStrin
         return Ok((sources.add(format!("{}.rtp", example.name), example.text), arguments));
     }
     let text = files::read_script(Path::new(first)).map_err(|error| {
-        let error = files::cannot(format!("read {name}"), &error);
+        let error = Diagnostic::cannot(format!("read {name}"), &error);
         match examples::find(&name) {
             Ok(example) => error
                 .note(format!("run the built-in example with: rtap --example {}", example.name)),
@@ -147,9 +147,7 @@ fn read<'a>(cli: &'a Cli, sources: &mut Sources) -> Result<(FileId, &'a [OsStrin
 fn options(cli: &Cli, arguments: &[OsString]) -> Result<(Options, Vec<Diagnostic>), Diagnostic> {
     let (limits, warnings) = limits::from_defines(&cli.defines)?;
     let traced = match (&cli.command, cli.target) {
-        (Some(line), _) => {
-            Traced::Command(rtap_runtime::command_program(line).map_err(session::diagnostic)?)
-        }
+        (Some(line), _) => Traced::Command(rtap_runtime::command_program(line)?),
         (None, Some(pid)) => Traced::Process(pid),
         (None, None) => Traced::Nothing,
     };

@@ -5,7 +5,6 @@ use rtap_syntax::Diagnostic;
 use rtap_target::{Image, Machine, Target};
 
 use crate::console::Console;
-use crate::session;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
@@ -60,7 +59,7 @@ pub fn examine(machine: &Machine, console: &Console) -> String {
                 report += &format!("  ?    {name}: cannot be tried without privilege\n");
                 continue;
             }
-            Kernel(feature) => feature.trial().map_err(session::diagnostic),
+            Kernel(feature) => feature.trial(),
             Debuginfo => {
                 machine.dwarf(&Image::Kernel).map(drop).map_err(crate::compile::target_error)
             }

@@ -8,15 +8,6 @@ use std::path::Path;
 use rtap_syntax::Diagnostic;
 use rtap_syntax::limits::MAX_FILE_BYTES;
 
-/// `cannot {action}: {cause}`, without the error's number.
-pub fn cannot(action: impl std::fmt::Display, cause: &io::Error) -> Diagnostic {
-    let cause = cause.to_string();
-    Diagnostic::error(format!(
-        "cannot {action}: {}",
-        cause.split(" (os error").next().unwrap_or(&cause)
-    ))
-}
-
 /// Reads a file, or stdin for `-`, and stops once it is sure to pass the parser's limit.
 pub fn read_script(path: &Path) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> =
@@ -30,14 +21,13 @@ pub fn read_script(path: &Path) -> io::Result<Vec<u8>> {
 /// The file of `-o`, or stdout, unbuffered.
 pub fn open_output(path: Option<&Path>) -> Result<File, Diagnostic> {
     match path {
-        Some(path) => {
-            File::create(path).map_err(|error| cannot(format!("write {}", path.display()), &error))
-        }
+        Some(path) => File::create(path)
+            .map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error)),
         None => io::stdout()
             .as_fd()
             .try_clone_to_owned()
             .map(File::from)
-            .map_err(|error| cannot("write the output", &error)),
+            .map_err(|error| Diagnostic::cannot("write the output", &error)),
     }
 }
 
@@ -45,7 +35,7 @@ pub fn open_output(path: Option<&Path>) -> Result<File, Diagnostic> {
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Diagnostic> {
     match open_output(None)?.write_all(text.as_ref()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(cannot("write the output", &error))
+            Err(Diagnostic::cannot("write the output", &error))
         }
         _ => Ok(()),
     }

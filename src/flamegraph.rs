@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 
 use rtap_syntax::Diagnostic;
 
-use crate::files::cannot;
-
 /// Longer text is no stack, and is not kept.
 const LONGEST_LINE: usize = 1 << 20;
 
@@ -25,7 +23,8 @@ impl FlameGraph {
             Err(_) if path.exists() => File::options().append(true).open(path).map(drop),
             Err(error) => Err(error),
         };
-        writable.map_err(|error| cannot(format!("write {}", path.display()), &error))?;
+        writable
+            .map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error))?;
         Ok(FlameGraph { path: path.into(), line: Vec::new(), stacks: BTreeMap::new() })
     }
 
@@ -70,7 +69,7 @@ impl FlameGraph {
                     &mut svg,
                 )
                 .and_then(|()| fs::write(&self.path, svg))
-                .map_err(|error| cannot(action, &error));
+                .map_err(|error| Diagnostic::cannot(action, &error));
             }
         };
         Err(Diagnostic::error(format!("cannot {action}: {problem}"))

@@ -8,7 +8,6 @@ use rtap_syntax::Diagnostic;
 
 use crate::cli::Cli;
 use crate::examples::{self, EXAMPLES};
-use crate::files::cannot;
 
 /// What the compiler itself provides, and so no tapset documents. Each paragraph is a line
 /// of names, and then their text.
@@ -94,7 +93,9 @@ pub fn completions(shell: clap_complete::Shell) -> Vec<u8> {
 pub fn manual() -> Result<Vec<u8>, Diagnostic> {
     let mut page = Vec::new();
     let manual = clap_mangen::Man::new(Cli::command().after_help(None));
-    manual.render(&mut page).map_err(|error| cannot("write the manual page", &error))?;
+    manual
+        .render(&mut page)
+        .map_err(|error| Diagnostic::cannot("write the manual page", &error))?;
     page.extend(b".SH \"EXIT STATUS\"\n0, or 1 after any error.\n.SH EXAMPLES\n.nf\n");
     for example in crate::cli::EXAMPLES.lines().skip(1) {
         let example =

@@ -34,14 +34,9 @@ pub fn run(program: &Program, cli: &Cli, console: &Console) -> Result<(), Failur
     match outcome {
         Ok(Outcome::Finished) if !listener.failed => return Ok(()),
         Ok(_) => {}
-        Err(error) => console.report(&[diagnostic(error)], &Sources::from(program.sources.clone())),
+        Err(error) => console.report(&[error], &Sources::from(program.sources.clone())),
     }
     Err(Failure::Reported)
-}
-
-pub fn diagnostic(error: rtap_runtime::Error) -> Diagnostic {
-    let diagnostic = Diagnostic { notes: error.notes, ..Diagnostic::error(error.message) };
-    error.span.into_iter().fold(diagnostic, Diagnostic::at)
 }
 
 struct Output<'a> {
@@ -76,6 +71,10 @@ struct Listener<'a> {
 impl Reporter for Listener<'_> {
     fn error(&mut self, message: &str) {
         self.console.insist(&Diagnostic::error(message));
+    }
+
+    fn script_error(&mut self, error: &Diagnostic, sources: &Sources) {
+        self.console.report(std::slice::from_ref(error), sources);
     }
 
     fn warning(&mut self, message: &str) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::Reporter;
 use crate::command::SHELL;
-use crate::error::describe;
+use rtap_diagnostic::describe;
 
 /// Further commands wait, so that a busy handler is no fork bomb.
 const MOST_RUNNING: usize = 64;

@@ -28,7 +28,7 @@ fn words(line: &str) -> Result<Vec<OsString>, Error> {
         word.split_once('=').is_some_and(|(name, _)| !name.contains('/'))
     };
     match process::expand_words(line) {
-        Some(words) if words.is_empty() => Err(Error::new("the command after -c is empty")),
+        Some(words) if words.is_empty() => Err(Error::error("the command after -c is empty")),
         Some(words) if !assigns(&words[0]) => Ok(words),
         _ => Ok([SHELL, "-c", line].map(OsString::from).into()),
     }
@@ -48,7 +48,7 @@ fn find_program(name: &OsStr) -> Result<PathBuf, Error> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     let found = std::env::split_paths(&folders).map(|folder| folder.join(name)).find(executable);
     found.ok_or_else(|| {
-        Error::new(format!("cannot run `{shown}`: command not found"))
+        Error::error(format!("cannot run `{shown}`: command not found"))
             .note("give its path, or for a shell builtin write -c 'sh -c \"...\"'")
     })
 }

@@ -4,16 +4,17 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use aya_obj::generated::{bpf_attach_type, bpf_func_id, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
+use rtap_asm::Helper;
 use rtap_ir::UserAddress;
 
 use crate::Error;
-use crate::error::describe;
 use crate::kernel::attach::{self, kprobes, uprobes};
-use crate::kernel::snippet::Code;
+use crate::kernel::snippet;
 use crate::kernel::{kernel_function, reader};
 use crate::sys::bpf::Load;
 use crate::sys::{link, perf, process};
+use rtap_diagnostic::describe;
 
 /// A function that the kernel has for tests, and calls only in those.
 const IDLE_FUNCTION: &std::ffi::CStr = c"bpf_fentry_test1";
@@ -43,11 +44,11 @@ impl Feature {
         }
         let program = load_nothing().map_err(|cause| no_privilege(&cause))?;
         let lacks =
-            |what: &str, how: &str| Error::new(format!("this kernel has no {what}")).note(how);
+            |what: &str, how: &str| Error::error(format!("this kernel has no {what}")).note(how);
         match self {
             Feature::Privilege | Feature::Btf => Ok(()),
             Feature::KernelMemory => {
-                reader(bpf_func_id::BPF_FUNC_probe_read_kernel, 8).map(drop).map_err(|_| lockdown())
+                reader(Helper::ProbeReadKernel, 8).map(drop).map_err(|_| lockdown())
             }
             Feature::Tracepoints => link::tracepoint(program.as_fd(), Some(c"task_rename"))
                 .map(drop)
@@ -87,7 +88,7 @@ pub(crate) fn obstacle() -> Option<Error> {
 pub(crate) fn check_spare_files() -> Result<(), Error> {
     match [(); 2].map(|()| std::fs::File::open("/")) {
         [_, Err(cause)] if cause.raw_os_error() == Some(libc::EMFILE) => {
-            Err(Error::new("the probes need more open files than the hard limit allows")
+            Err(Error::error("the probes need more open files than the hard limit allows")
                 .note("raise it with `ulimit -Hn`, or probe fewer places"))
         }
         _ => Ok(()),
@@ -95,11 +96,11 @@ pub(crate) fn check_spare_files() -> Result<(), Error> {
 }
 
 fn load_nothing() -> io::Result<OwnedFd> {
-    Load::new("rtap_trial", bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, &Code::nothing()).load()
+    Load::new("rtap_trial", bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, &snippet::nothing()).load()
 }
 
 fn fentry() -> Result<(), Error> {
-    let code = Code::nothing();
+    let code = snippet::nothing();
     let load = Load {
         attach_type: Some(bpf_attach_type::BPF_TRACE_FENTRY),
         attach_btf_id: kernel_function(&IDLE_FUNCTION.to_string_lossy())?,
@@ -107,7 +108,7 @@ fn fentry() -> Result<(), Error> {
     };
     let link = load.load().and_then(|program| link::tracepoint(program.as_fd(), None));
     link.map(drop).map_err(|cause| {
-        Error::new(format!("this kernel refuses fentry probes: {}", describe(&cause)))
+        Error::error(format!("this kernel refuses fentry probes: {}", describe(&cause)))
             .note("they need CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS and kernel.ftrace_enabled=1")
             .note("kernel.trace(), syscall.* and process() probes work without them")
     })
@@ -129,9 +130,11 @@ fn no_privilege(cause: &io::Error) -> Error {
             } else {
                 "run rtap with sudo, or grant them: setcap cap_bpf,cap_perfmon,cap_syslog=ep $(which rtap)"
             };
-            Error::new("tracing needs root privilege, or the capabilities CAP_BPF and CAP_PERFMON")
-                .note(way_out)
-                .note("-l, -L, -p1 to -p4 and scripts of only begin, end and timers need none")
+            Error::error(
+                "tracing needs root privilege, or the capabilities CAP_BPF and CAP_PERFMON",
+            )
+            .note(way_out)
+            .note("-l, -L, -p1 to -p4 and scripts of only begin, end and timers need none")
         }
         _ => Error::cannot("load a BPF tracing program", cause)
             .note("rtap needs Linux 6.1 or later, with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS"),
@@ -139,13 +142,13 @@ fn no_privilege(cause: &io::Error) -> Error {
 }
 
 fn lockdown() -> Error {
-    Error::new("the kernel is in lockdown (confidentiality mode), which forbids reading its memory")
-        .note(
-            "boot with lockdown=integrity or lockdown=none; that may mean turning off Secure Boot",
-        )
+    Error::error(
+        "the kernel is in lockdown (confidentiality mode), which forbids reading its memory",
+    )
+    .note("boot with lockdown=integrity or lockdown=none; that may mean turning off Secure Boot")
 }
 
 pub(crate) fn no_btf() -> Error {
-    Error::new("this kernel has no BTF: /sys/kernel/btf/vmlinux is missing")
+    Error::error("this kernel has no BTF: /sys/kernel/btf/vmlinux is missing")
         .note("use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys in a container")
 }

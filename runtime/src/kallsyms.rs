@@ -56,12 +56,12 @@ impl Kallsyms {
             None => addresses.get(&name),
         };
         match (found, &address.module) {
-            (Some(0), _) => Err(Error::new("the kernel hides the addresses of its symbols")
+            (Some(0), _) => Err(Error::error("the kernel hides the addresses of its symbols")
                 .note("run as root or with CAP_SYSLOG, and keep kernel.kptr_restrict below 2")),
             (Some(base), _) => Ok(base.wrapping_add(address.offset)),
-            (None, None) => Err(Error::new(format!("/proc/kallsyms has no symbol `{}`", name.1))),
+            (None, None) => Err(Error::error(format!("/proc/kallsyms has no symbol `{}`", name.1))),
             (None, Some(module)) => {
-                Err(Error::new(format!("module {module} is not loaded, or lacks the symbol"))
+                Err(Error::error(format!("module {module} is not loaded, or lacks the symbol"))
                     .note(format!("load it for `{}` with: modprobe {module}", name.1)))
             }
         }

@@ -6,7 +6,7 @@
 mod background;
 mod command;
 mod datum;
-mod error;
+
 mod features;
 mod globals;
 mod interpreter;
@@ -25,9 +25,9 @@ use std::time::Duration;
 use rtap_ir::Program;
 
 pub use command::command_program;
-pub use error::Error;
 pub use features::Feature;
 pub use report::{Progress, Reporter};
+pub use rtap_diagnostic::Diagnostic as Error;
 
 /// The most bytes that the ring can have.
 pub const LARGEST_RING: u64 = 1 << 30;

@@ -1,5 +1,7 @@
 //! What the runtime has to say, apart from the script's output.
 
+use rtap_diagnostic::{Diagnostic, Sources};
+
 /// A step that can take long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
@@ -12,8 +14,13 @@ pub struct Progress {
 
 /// Receives messages for stderr, without a label or a final newline.
 pub trait Reporter {
-    /// An error in the running script: `division by zero at top.rtp:3:9`.
     fn error(&mut self, message: &str);
+
+    /// An error in the running script, whose message ends in its place: `division by 0 at top.rtp:3:9`.
+    fn script_error(&mut self, error: &Diagnostic, _sources: &Sources) {
+        self.error(&error.message);
+    }
+
     fn warning(&mut self, message: &str);
     /// Something was dropped, so the results are incomplete.
     fn loss(&mut self, message: &str) {

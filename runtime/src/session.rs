@@ -103,7 +103,7 @@ pub(crate) fn run(
 fn check_target(pid: u32) -> Result<(), Error> {
     process::watch(pid).map(drop).map_err(|cause| match cause.raw_os_error() {
         Some(libc::ESRCH | libc::EINVAL | libc::ENOENT) => {
-            Error::new(format!("there is no process {pid}"))
+            Error::error(format!("there is no process {pid}"))
                 .note("-x takes the id of a running process, not that of one of its threads")
         }
         _ => Error::cannot(format_args!("watch process {pid}"), &cause),
@@ -170,9 +170,12 @@ impl Session<'_> {
     }
 
     fn report(&mut self, message: &[u8], span: rtap_ir::Span) {
-        let (message, place) = (String::from_utf8_lossy(message), self.program.locate(span));
+        let (message, sources) =
+            (String::from_utf8_lossy(message), self.program.sources.clone().into());
+        let place = rtap_diagnostic::Sources::locate(&sources, span);
+        let error = Error::error(format!("{} at {place}", message.trim_end_matches('\n'))).at(span);
         self.interpreter.output.flush();
-        self.interpreter.reporter.error(&format!("{} at {place}", message.trim_end_matches('\n')));
+        self.interpreter.reporter.script_error(&error, &sources);
     }
 
     fn run_block(&mut self, block: FunctionId) -> Result<(), Abort> {

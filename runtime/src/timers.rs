@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rtap_ir::{FunctionId, GlobalId, Home, Module, Program, Trigger, Type};
+use rtap_ir::{FunctionId, Home, Module, Program, Trigger, Type};
 
 use crate::globals::Footprint;
 use crate::interpreter::random;
@@ -24,7 +24,7 @@ impl Timer {
     /// Drains the arrays whose keys userspace spells, which would else fill up with the many
     /// addresses and stacks that have one name.
     fn merging(module: &Module) -> Option<Timer> {
-        let globals = (0..).map(GlobalId).zip(&module.globals).filter(|(_, global)| {
+        let globals = module.globals.iter_enumerated().filter(|(_, global)| {
             matches!(global.home, Home::Changes { .. })
                 && global.keys.iter().any(|key| matches!(key, Type::Term(_)))
         });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rtap_ir::Text;
+use rtap_ir::{FileId, Text};
 use rtap_stdlib::{Kind, defining, documentation, names, tapsets};
 use rtap_syntax::{Environment, Sources, parse, render_all};
 
@@ -21,9 +21,13 @@ impl Environment for Library {
         None
     }
 
-    fn library_macro(&self, name: &str) -> Option<(String, Text)> {
+    fn architecture(&self) -> &str {
+        "x86_64"
+    }
+
+    fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {
         let tapset = defining(Kind::Macro, name).next()?;
-        Some((tapset.name.to_owned(), tapset.text.as_bytes().into()))
+        Some(sources.add_stdlib(tapset.name, tapset.text))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The shape of a handler: its loops, and where each value is live.
 
-use rtap_ir::{BlockId, Function, Inst, Op, Value};
+use rtap_ir::{BlockId, Function, IndexVec, Inst, Op, Value};
 use rustc_hash::FxHashSet;
 
 /// A place in a function, in the order of its blocks. Each instruction has one, and so has each
@@ -8,29 +8,29 @@ use rustc_hash::FxHashSet;
 pub type Position = u32;
 
 pub struct Flow {
-    pub predecessors: Vec<Vec<BlockId>>,
+    pub predecessors: IndexVec<BlockId, Vec<BlockId>>,
     /// The values that are live once a block has its parameters. Literals are never live.
-    pub live_in: Vec<FxHashSet<Value>>,
+    pub live_in: IndexVec<BlockId, FxHashSet<Value>>,
     /// The position of each block's first instruction.
-    pub starts: Vec<Position>,
+    pub starts: IndexVec<BlockId, Position>,
     /// For each value, the last position at which it needs its storage.
-    pub ends: Vec<Position>,
-    pub uses: Vec<u32>,
+    pub ends: IndexVec<Value, Position>,
+    pub uses: IndexVec<Value, u32>,
     /// The block and the index of the instruction that defines each value.
-    definitions: Vec<Option<(BlockId, usize)>>,
-    nests: Vec<Option<BlockId>>,
+    definitions: IndexVec<Value, Option<(BlockId, usize)>>,
+    nests: IndexVec<BlockId, Option<BlockId>>,
 }
 
 impl Flow {
     pub fn of(function: &Function) -> Flow {
         let mut flow = Flow {
             predecessors: function.predecessors(),
-            live_in: vec![FxHashSet::default(); function.blocks.len()],
-            starts: Vec::new(),
-            ends: vec![0; function.types.len()],
+            live_in: function.per_block(FxHashSet::default()),
+            starts: IndexVec::new(),
+            ends: function.per_value(0),
             uses: function.use_counts(),
-            definitions: vec![None; function.types.len()],
-            nests: vec![None; function.blocks.len()],
+            definitions: function.per_value(None),
+            nests: function.per_block(None),
         };
         let mut position = 0;
         for id in function.block_ids() {
@@ -38,7 +38,7 @@ impl Flow {
             position += function[id].insts.len() as Position + 1;
             for (index, inst) in function[id].insts.iter().enumerate() {
                 for result in &inst.results {
-                    flow.definitions[result.0 as usize] = Some((id, index));
+                    flow.definitions[*result] = Some((id, index));
                 }
             }
         }
@@ -50,15 +50,15 @@ impl Flow {
 
     /// The header of the outermost loop that `block` is in.
     pub fn nest(&self, block: BlockId) -> Option<BlockId> {
-        self.nests[block.0 as usize]
+        self.nests[block]
     }
 
     pub fn is_header(&self, block: BlockId) -> bool {
-        self.predecessors[block.0 as usize].iter().any(|&from| from >= block)
+        self.predecessors[block].iter().any(|&from| from >= block)
     }
 
     pub fn definition<'f>(&self, function: &'f Function, value: Value) -> Option<&'f Inst> {
-        self.definitions[value.0 as usize].map(|(block, index)| &function[block].insts[index])
+        self.definitions[value].map(|(block, index)| &function[block].insts[index])
     }
 
     pub fn is_literal(&self, function: &Function, value: Value) -> bool {
@@ -71,7 +71,7 @@ impl Flow {
         let terminator = &function[block].terminator;
         let mut live = FxHashSet::default();
         for next in terminator.successors() {
-            let entering = self.live_in[next.0 as usize].iter();
+            let entering = self.live_in[next].iter();
             live.extend(entering.filter(|value| !function[next].params.contains(value)));
         }
         live.extend(terminator.uses().filter(|&value| !self.is_literal(function, value)));
@@ -89,12 +89,12 @@ impl Flow {
             if !self.is_header(header) || self.nest(header).is_some() {
                 continue;
             }
-            self.nests[header.0 as usize] = Some(header);
-            let mut pending = self.predecessors[header.0 as usize].clone();
+            self.nests[header] = Some(header);
+            let mut pending = self.predecessors[header].clone();
             pending.retain(|&from| from > header);
             while let Some(block) = pending.pop() {
-                if self.nests[block.0 as usize].replace(header).is_none() {
-                    pending.extend(&self.predecessors[block.0 as usize]);
+                if self.nests[block].replace(header).is_none() {
+                    pending.extend(&self.predecessors[block]);
                 }
             }
         }
@@ -109,8 +109,8 @@ impl Flow {
                 for inst in function[id].insts.iter().rev() {
                     self.step_back(function, inst, &mut live);
                 }
-                grew |= live.len() > self.live_in[id.0 as usize].len();
-                self.live_in[id.0 as usize] = live;
+                grew |= live.len() > self.live_in[id].len();
+                self.live_in[id] = live;
             }
             if !(grew && has_loops) {
                 break;
@@ -120,16 +120,16 @@ impl Flow {
 
     fn find_ends(&mut self, function: &Function) {
         for id in function.block_ids() {
-            let mut position = self.starts[id.0 as usize];
+            let mut position = self.starts[id];
             for inst in &function[id].insts {
                 for value in inst.args.iter().chain(&inst.results) {
-                    self.ends[value.0 as usize] = position;
+                    self.ends[*value] = position;
                 }
                 position += 1;
             }
             let written = function[id].terminator.successors().flat_map(|to| &function[to].params);
             for value in self.live_at_end(function, id).iter().chain(written) {
-                self.ends[value.0 as usize] = position;
+                self.ends[*value] = position;
             }
         }
     }

@@ -3,7 +3,6 @@
 //! `flow` and `plan` study a handler, `lower` writes it as `code` over variables, that is given
 //! registers, and `asm` encodes and links it. `docs/back-end.md` says why it takes this shape.
 
-mod asm;
 mod code;
 mod flow;
 mod lower;
@@ -12,23 +11,16 @@ mod plan;
 mod stacks;
 mod usage;
 
-pub use asm::disassemble;
-use rtap_ir::{Attach, BpfObject, Module, Span, Unit};
+pub use rtap_asm::disassemble;
+use rtap_diagnostic::Diagnostic;
+use rtap_ir::{Attach, BpfObject, Module, Unit};
 
 use crate::flow::Flow;
 use crate::lower::Input;
 use crate::maps::Maps;
 
-/// Why a handler cannot become a BPF program.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub span: Span,
-    pub message: String,
-    pub notes: Vec<String>,
-}
-
 /// Makes a program of each unit, and the maps that they use.
-pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Refusal> {
+pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Diagnostic> {
     if units.is_empty() {
         return Ok(BpfObject::default());
     }

@@ -1,10 +1,10 @@
 //! The maps of a script: their kinds and sizes, and the constants that code refers to.
 
-use rtap_ir::{BpfMap, GlobalId, Home, MapId, MapKind, MapRole, Module, abi};
+use rtap_ir::{BpfMap, Home, IndexVec, MapId, MapKind, MapRole, Module, abi};
 use rustc_hash::FxHashMap;
 
 use crate::code::Address;
-use crate::usage::Usage;
+use crate::usage::Usages;
 
 /// Handlers nest: task, soft interrupt, interrupt and NMI, and a preempted one keeps its slot.
 pub const SCRATCH_SLOTS: u32 = 8;
@@ -16,7 +16,7 @@ const SMALL_MAP: u64 = 2 << 20;
 const SMALL_PER_CPU_ENTRIES: u32 = 4096;
 
 pub struct Maps {
-    maps: Vec<BpfMap>,
+    maps: IndexVec<MapId, BpfMap>,
     constants: FxHashMap<Vec<u8>, u32>,
 }
 
@@ -25,10 +25,12 @@ impl Maps {
     pub const CONTROL: MapId = MapId(0);
 
     /// The control block, and the maps of every global that is not userspace's alone.
-    pub fn new(module: &Module, usage: &[Usage]) -> Maps {
-        let mut maps = Maps { maps: Vec::new(), constants: FxHashMap::default() };
+    pub fn new(module: &Module, usage: &Usages) -> Maps {
+        let mut maps = Maps { maps: IndexVec::new(), constants: FxHashMap::default() };
         maps.intern(array(MapRole::Control, abi::control_size(module), 1));
-        for (id, (global, usage)) in (0..).map(GlobalId).zip(module.globals.iter().zip(usage)) {
+        for (id, (global, usage)) in
+            module.globals.iter_enumerated().map(|(id, global)| (id, (global, usage[id])))
+        {
             let (key_size, value_size) = (global.key_size(), global.value_size());
             let entries = if global.keys.is_empty() { 1 } else { global.capacity.max(1) };
             let hash = |per_cpu: bool| {
@@ -74,18 +76,15 @@ impl Maps {
 
     /// The map that has `map`'s role, which is `map` if there was none.
     pub fn intern(&mut self, map: BpfMap) -> MapId {
-        self.find(map.role).unwrap_or_else(|| {
-            self.maps.push(map);
-            MapId(self.maps.len() as u32 - 1)
-        })
+        self.find(map.role).unwrap_or_else(|| self.maps.push(map))
     }
 
     pub fn find(&self, role: MapRole) -> Option<MapId> {
-        self.maps.iter().position(|map| map.role == role).map(|index| MapId(index as u32))
+        self.maps.position(|map| map.role == role)
     }
 
     pub fn kind(&self, map: MapId) -> MapKind {
-        self.maps[map.0 as usize].kind
+        self.maps[map].kind
     }
 
     pub fn ring(&mut self) -> MapId {
@@ -100,7 +99,7 @@ impl Maps {
     /// The scratch slots, grown to at least `bytes` each.
     pub fn scratch(&mut self, bytes: u32) -> MapId {
         let id = self.intern(array(MapRole::Scratch, 0, SCRATCH_SLOTS));
-        let map = &mut self.maps[id.0 as usize];
+        let map = &mut self.maps[id];
         map.value_size = map.value_size.max(bytes.next_multiple_of(64));
         id
     }
@@ -108,7 +107,7 @@ impl Maps {
     /// The address of read-only bytes, which is aligned to a word.
     pub fn constant(&mut self, bytes: Vec<u8>) -> Address {
         let id = self.intern(array(MapRole::Constants, 0, 1));
-        let map = &mut self.maps[id.0 as usize];
+        let map = &mut self.maps[id];
         let offset = *self.constants.entry(bytes).or_insert_with_key(|bytes| {
             let offset = map.value_size;
             map.value_size += (bytes.len() as u32).max(1).next_multiple_of(8);
@@ -119,7 +118,7 @@ impl Maps {
         Address::in_map(id, offset)
     }
 
-    pub fn finish(self) -> Vec<BpfMap> {
+    pub fn finish(self) -> IndexVec<MapId, BpfMap> {
         self.maps
     }
 }

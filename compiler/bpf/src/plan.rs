@@ -5,7 +5,7 @@
 //! live value enters in scratch, all paths become one. Barriers stand wherever the paths would
 //! grow too many, and around loops, whose turns the verifier of Linux 6.1 does not follow at all.
 
-use rtap_ir::{BlockId, Function, Intrinsic, Op, Type, Value};
+use rtap_ir::{BlockId, Function, IndexVec, Intrinsic, Op, Type, Value};
 
 use crate::flow::Flow;
 
@@ -31,18 +31,18 @@ impl StackBudget {
 }
 
 pub struct Plan {
-    pub barriers: Vec<bool>,
-    pub in_scratch: Vec<bool>,
+    pub barriers: IndexVec<BlockId, bool>,
+    pub in_scratch: IndexVec<Value, bool>,
     /// Whether something reads a string's words past its NUL.
-    pub padded: Vec<bool>,
+    pub padded: IndexVec<Value, bool>,
 }
 
 impl Plan {
     pub fn of(function: &Function, flow: &Flow, budget: StackBudget) -> Plan {
         let mut plan = Plan {
-            barriers: vec![false; function.blocks.len()],
+            barriers: function.per_block(false),
             in_scratch: function.types.iter().map(|&ty| ty == Type::Cursor).collect(),
-            padded: vec![false; function.types.len()],
+            padded: function.per_value(false),
         };
         plan.place_barriers(function, flow);
         function.block_ids().for_each(|block| plan.relieve(function, flow, block, budget.longs));
@@ -52,36 +52,33 @@ impl Plan {
 
     fn place_barriers(&mut self, function: &Function, flow: &Flow) {
         let most = (PATH_BUDGET / (function.insts().count() + 1)).clamp(2, 256);
-        let mut paths = vec![1; function.blocks.len()];
+        let mut paths = function.per_block(1);
         for id in function.block_ids() {
-            let (index, block) = (id.0 as usize, &function[id]);
-            let from = &flow.predecessors[index];
-            let mut here = from.iter().map(|from| paths[from.0 as usize]).sum::<usize>().max(1);
+            let block = &function[id];
+            let from = &flow.predecessors[id];
+            let mut here = from.iter().map(|from| paths[*from]).sum::<usize>().max(1);
             let crosses =
                 flow.is_header(id) || from.iter().any(|&from| flow.nest(from) != flow.nest(id));
             let does_something =
                 !block.insts.is_empty() || block.terminator.successors().count() > 0;
             if crosses || (here > most && does_something) {
-                self.barriers[index] = true;
-                flow.live_in[index]
-                    .iter()
-                    .for_each(|value| self.in_scratch[value.0 as usize] = true);
+                self.barriers[id] = true;
+                flow.live_in[id].iter().for_each(|value| self.in_scratch[*value] = true);
                 here = 1;
             }
             for inst in block.insts.iter().filter(|inst| forks(&inst.op)) {
                 let tested = |value: &Value| {
-                    flow.uses[value.0 as usize]
-                        <= block.terminator.operands().contains(value).into()
+                    flow.uses[*value] <= block.terminator.operands().contains(value).into()
                 };
                 for result in inst.results.iter().filter(|result| !tested(result)) {
                     if 2 * here > most {
-                        self.in_scratch[result.0 as usize] = true;
+                        self.in_scratch[*result] = true;
                     } else {
                         here *= 2;
                     }
                 }
             }
-            paths[index] = here;
+            paths[id] = here;
         }
     }
 
@@ -90,13 +87,11 @@ impl Plan {
         let mut live = flow.live_at_end(function, block);
         let mut insts = function[block].insts.iter().rev();
         loop {
-            live.retain(|&value| {
-                function.type_of(value) == Type::Long && !self.in_scratch[value.0 as usize]
-            });
+            live.retain(|&value| function.type_of(value) == Type::Long && !self.in_scratch[value]);
             if live.len() > most {
                 let mut crowd: Vec<Value> = live.iter().copied().collect();
-                crowd.sort_by_key(|value| (flow.ends[value.0 as usize], *value));
-                crowd[most..].iter().for_each(|value| self.in_scratch[value.0 as usize] = true);
+                crowd.sort_by_key(|value| (flow.ends[*value], *value));
+                crowd[most..].iter().for_each(|value| self.in_scratch[*value] = true);
             }
             let Some(inst) = insts.next() else { break };
             flow.step_back(function, inst, &mut live);
@@ -113,8 +108,7 @@ impl Plan {
                 )
             });
             let args = by_words.flat_map(|inst| inst.args.iter().copied());
-            args.chain(block.terminator.uses())
-                .for_each(|value| self.padded[value.0 as usize] = true);
+            args.chain(block.terminator.uses()).for_each(|value| self.padded[value] = true);
         }
     }
 }

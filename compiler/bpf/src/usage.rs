@@ -1,6 +1,6 @@
 //! How all of a script's kernel handlers together use each global.
 
-use rtap_ir::{Module, Op, ProgramKind, Unit};
+use rtap_ir::{IndexVec, Module, Op, ProgramKind, Unit};
 
 use crate::flow::Flow;
 
@@ -19,23 +19,25 @@ pub struct Usage {
     pub nests: bool,
 }
 
-pub fn survey(module: &Module, units: &[Unit], flows: &[Flow]) -> Vec<Usage> {
-    let mut usages = vec![Usage::default(); module.globals.len()];
-    let mut writers = vec![None; module.globals.len()];
+pub type Usages = IndexVec<rtap_ir::GlobalId, Usage>;
+
+pub fn survey(module: &Module, units: &[Unit], flows: &[Flow]) -> Usages {
+    let mut usages = module.per_global(Usage::default());
+    let mut writers = module.per_global(None);
     for (index, (unit, flow)) in units.iter().zip(flows).enumerate() {
-        let mut inserts = vec![0; module.globals.len()];
+        let mut inserts = module.per_global(0);
         for block in unit.function.block_ids() {
             for inst in &unit.function[block].insts {
                 let Some(id) = inst.op.global() else { continue };
-                let (global, nth) = (&module[id], id.0 as usize);
-                let usage = &mut usages[nth];
+                let global = &module[id];
+                let usage = &mut usages[id];
                 match inst.op {
                     Op::Store(_) | Op::Add(_) | Op::Sample(_) => {
                         let small = global.key_size() + global.value_size() <= READY_ELEMENT_SIZE;
-                        inserts[nth] += 1;
+                        inserts[id] += 1;
                         usage.bursts |= flow.nest(block).is_some();
-                        usage.bursts |= inserts[nth] > if small { 4 } else { 1 };
-                        usage.nests |= *writers[nth].get_or_insert(index) != index;
+                        usage.bursts |= inserts[id] > if small { 4 } else { 1 };
+                        usage.nests |= *writers[id].get_or_insert(index) != index;
                         usage.nests |= matches!(unit.kind, ProgramKind::Uprobe { .. });
                     }
                     Op::Delete(_, mask) => usage.transient |= mask.count() == global.keys.len(),

@@ -186,7 +186,7 @@ fn operation(inst: &Inst, module: &Module) -> String {
         Op::Binary(op) => format!("{} {args}", format!("{op:?}").to_lowercase()),
         Op::Concat => format!("concat {args}"),
         Op::Table(table) => format!("table{}[{args}]", table.0),
-        Op::Symbol(symbol) => format!("symbol {}", module.symbols[symbol.0 as usize]),
+        Op::Symbol(symbol) => format!("symbol {}", module.symbols[*symbol]),
         Op::Intrinsic(intrinsic) => {
             format!("{} {args}", intrinsic.signature().name.trim_start_matches('_'))
         }

@@ -4,19 +4,22 @@
 //! tests; the failing side builds a message and jumps to a `catch` block or ends in
 //! [`Terminator::Raise`].
 
-use crate::{Op, Span};
+use crate::{IndexVec, Op, Span, index_vec};
 
-/// A function of a [`Module`](crate::Module).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct FunctionId(pub u32);
+crate::id! {
+    /// A function of a [`Module`](crate::Module).
+    pub struct FunctionId;
+}
 
-/// A block of a function. Block 0 is the entry, and nothing jumps to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct BlockId(pub u32);
+crate::id! {
+    /// A block of a function. Block 0 is the entry, and nothing jumps to it.
+    pub struct BlockId;
+}
 
-/// An immutable value, defined once: by an instruction or as a block's parameter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(pub u32);
+crate::id! {
+    /// An immutable value, defined once: by an instruction or as a block's parameter.
+    pub struct Value;
+}
 
 /// The type of a value. The number is its bound: the most bytes that it can hold.
 ///
@@ -184,9 +187,9 @@ pub struct Function {
     pub result: Option<Type>,
     /// The function's parameters are those of block 0. In a finished function every block is
     /// reachable, and they stand in reverse postorder: an edge goes backwards only to close a loop.
-    pub blocks: Vec<Block>,
+    pub blocks: IndexVec<BlockId, Block>,
     /// The type of each value.
-    pub types: Vec<Type>,
+    pub types: IndexVec<Value, Type>,
 }
 
 impl Function {
@@ -197,16 +200,15 @@ impl Function {
             library: false,
             span,
             result: None,
-            blocks: Vec::new(),
-            types: Vec::new(),
+            blocks: IndexVec::new(),
+            types: IndexVec::new(),
         };
         function.add_block();
         function
     }
 
     pub fn add_value(&mut self, ty: Type) -> Value {
-        self.types.push(ty);
-        Value(self.types.len() as u32 - 1)
+        self.types.push(ty)
     }
 
     /// Adds an empty block that returns.
@@ -215,8 +217,7 @@ impl Function {
             params: Vec::new(),
             insts: Vec::new(),
             terminator: Terminator::Return(None),
-        });
-        BlockId(self.blocks.len() as u32 - 1)
+        })
     }
 
     pub fn add_param(&mut self, block: BlockId, ty: Type) -> Value {
@@ -240,7 +241,7 @@ impl Function {
     }
 
     pub fn type_of(&self, value: Value) -> Type {
-        self.types[value.0 as usize]
+        self.types[value]
     }
 
     pub fn params(&self) -> &[Value] {
@@ -249,6 +250,20 @@ impl Function {
 
     pub fn block_ids(&self) -> impl DoubleEndedIterator<Item = BlockId> + use<> {
         (0..self.blocks.len() as u32).map(BlockId)
+    }
+
+    /// A table with `initial` for each block.
+    pub fn per_block<T: Clone>(&self, initial: T) -> IndexVec<BlockId, T> {
+        index_vec![initial; self.blocks.len()]
+    }
+
+    /// A table with `initial` for each value.
+    pub fn per_value<T: Clone>(&self, initial: T) -> IndexVec<Value, T> {
+        index_vec![initial; self.types.len()]
+    }
+
+    pub fn insts_mut(&mut self) -> impl Iterator<Item = &mut Inst> {
+        self.blocks.iter_mut().flat_map(|block| &mut block.insts)
     }
 
     pub fn insts(&self) -> impl Iterator<Item = &Inst> {
@@ -270,41 +285,22 @@ impl Function {
     }
 
     /// The predecessors of each block, once for each edge.
-    pub fn predecessors(&self) -> Vec<Vec<BlockId>> {
-        let mut predecessors = vec![Vec::new(); self.blocks.len()];
+    pub fn predecessors(&self) -> IndexVec<BlockId, Vec<BlockId>> {
+        let mut predecessors = self.per_block(Vec::new());
         for id in self.block_ids() {
             for successor in self[id].terminator.successors() {
-                predecessors[successor.0 as usize].push(id);
+                predecessors[successor].push(id);
             }
         }
         predecessors
     }
 
-    /// The immediate dominator of each block; the entry's is itself. The blocks must be reachable
-    /// and in reverse postorder.
-    pub fn dominators(&self) -> Vec<BlockId> {
-        // The language has no `goto`, so graphs are reducible and backward edges change nothing.
-        let mut dominators = vec![BlockId(0); self.blocks.len()];
-        for (id, predecessors) in self.predecessors().into_iter().enumerate().skip(1) {
-            let forward = predecessors.into_iter().filter(|from| (from.0 as usize) < id);
-            let common = forward.reduce(|mut a, mut b| {
-                while a != b {
-                    let later = if a > b { &mut a } else { &mut b };
-                    *later = dominators[later.0 as usize];
-                }
-                a
-            });
-            dominators[id] = common.unwrap_or(BlockId(0));
-        }
-        dominators
-    }
-
     /// How many times each value is used.
-    pub fn use_counts(&self) -> Vec<u32> {
-        let mut counts = vec![0; self.types.len()];
+    pub fn use_counts(&self) -> IndexVec<Value, u32> {
+        let mut counts = self.per_value(0);
         for block in &self.blocks {
             let args = block.insts.iter().flat_map(|inst| inst.args.iter().copied());
-            args.chain(block.terminator.uses()).for_each(|value| counts[value.0 as usize] += 1);
+            args.chain(block.terminator.uses()).for_each(|value| counts[value] += 1);
         }
         counts
     }
@@ -313,12 +309,12 @@ impl Function {
 impl std::ops::Index<BlockId> for Function {
     type Output = Block;
     fn index(&self, id: BlockId) -> &Block {
-        &self.blocks[id.0 as usize]
+        &self.blocks[id]
     }
 }
 
 impl std::ops::IndexMut<BlockId> for Function {
     fn index_mut(&mut self, id: BlockId) -> &mut Block {
-        &mut self.blocks[id.0 as usize]
+        &mut self.blocks[id]
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::{Constant, Span, Statistics, Type};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct GlobalId(pub u32);
+crate::id! {
+    pub struct GlobalId;
+}
 
 /// A scalar is an array without keys.
 #[derive(Clone, Debug, PartialEq)]

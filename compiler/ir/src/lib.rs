@@ -5,23 +5,28 @@
 //! two agree. It knows nothing of syntax, debuginfo or system calls.
 
 pub mod abi;
+mod architecture;
 mod display;
+mod dominators;
 mod event;
 pub mod format;
 mod function;
 mod global;
+mod ids;
 mod intrinsic;
 mod kprobes;
 mod module;
 mod op;
 mod program;
-mod span;
 pub mod stacks;
 mod statistics;
 mod verify;
-pub mod x86_64;
+
+pub use architecture::{Architecture, Register, TaskFlag, x86_64};
+pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use display::Quoted;
+pub use dominators::Dominators;
 pub use event::{Event, KernelAddress, PerfEvent, Sampling, Trigger, UserAddress};
 pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
 pub use global::{Change, Global, GlobalId, Holds, Home};
@@ -31,8 +36,8 @@ pub use module::{Constant, Limits, Module, SymbolId, Table, TableId, Text};
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{
     Attach, BpfMap, BpfObject, BpfProgram, Instruction, MapId, MapKind, MapRole, Program,
-    ProgramKind, SourceFile, Subprogram, Unit, UserBlock,
+    ProgramKind, Subprogram, Unit, UserBlock,
 };
-pub use span::{FileId, Span};
+pub use rtap_diagnostic::{FileId, SourceFile, Span};
 pub use statistics::{Extractor, Field, Histogram, Statistics};
 pub use verify::verify;

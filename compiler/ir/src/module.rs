@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::stacks::MemberOffsets;
 use crate::{
-    Event, Function, FunctionId, Global, GlobalId, KernelAddress, MissedCounters, Span, Type,
+    Architecture, Event, Function, FunctionId, Global, GlobalId, IndexVec, KernelAddress,
+    MissedCounters, Span, Type,
 };
 
 /// A script's string: bytes, which need not be UTF-8.
@@ -16,8 +17,9 @@ pub enum Constant {
     String(Text),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TableId(pub u32);
+crate::id! {
+    pub struct TableId;
+}
 
 /// A column of constants, such as the name of each site or a regular expression's transitions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,8 +49,9 @@ impl Table {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SymbolId(pub u32);
+crate::id! {
+    pub struct SymbolId;
+}
 
 /// The limits that `-D` sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,14 +101,15 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Module {
+    pub architecture: &'static Architecture,
     /// What userspace runs: blocks, the functions that they call, and recipes. The first is always
     /// [`Module::TEXT_RECIPE`].
-    pub functions: Vec<Function>,
-    pub globals: Vec<Global>,
-    pub tables: Vec<Table>,
-    pub symbols: Vec<KernelAddress>,
+    pub functions: IndexVec<FunctionId, Function>,
+    pub globals: IndexVec<GlobalId, Global>,
+    pub tables: IndexVec<TableId, Table>,
+    pub symbols: IndexVec<SymbolId, KernelAddress>,
     pub limits: Limits,
     /// The events of each probe point that is not optional. At least one must be attached.
     pub required: Vec<(Span, Vec<Event>)>,
@@ -117,25 +121,52 @@ pub struct Module {
 impl Module {
     /// The recipe that returns its one argument, a string: how plain text becomes a term.
     pub const TEXT_RECIPE: FunctionId = FunctionId(0);
+
+    /// A module that holds nothing.
+    pub fn new(architecture: &'static Architecture, limits: Limits) -> Module {
+        let (functions, globals, tables, symbols, required, members, missed_counters) =
+            Default::default();
+        Module {
+            architecture,
+            functions,
+            globals,
+            tables,
+            symbols,
+            limits,
+            required,
+            members,
+            missed_counters,
+        }
+    }
+
+    /// A table with `initial` for each global.
+    pub fn per_global<T: Clone>(&self, initial: T) -> IndexVec<GlobalId, T> {
+        crate::index_vec![initial; self.globals.len()]
+    }
+
+    /// A table with `initial` for each function.
+    pub fn per_function<T: Clone>(&self, initial: T) -> IndexVec<FunctionId, T> {
+        crate::index_vec![initial; self.functions.len()]
+    }
 }
 
 impl std::ops::Index<FunctionId> for Module {
     type Output = Function;
     fn index(&self, id: FunctionId) -> &Function {
-        &self.functions[id.0 as usize]
+        &self.functions[id]
     }
 }
 
 impl std::ops::Index<GlobalId> for Module {
     type Output = Global;
     fn index(&self, id: GlobalId) -> &Global {
-        &self.globals[id.0 as usize]
+        &self.globals[id]
     }
 }
 
 impl std::ops::Index<TableId> for Module {
     type Output = Table;
     fn index(&self, id: TableId) -> &Table {
-        &self.tables[id.0 as usize]
+        &self.tables[id]
     }
 }

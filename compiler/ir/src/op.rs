@@ -5,9 +5,10 @@ use std::sync::Arc;
 use crate::format::Format;
 use crate::{Extractor, Field, FunctionId, GlobalId, Intrinsic, SymbolId, TableId, Text};
 
-/// A local variable, before it is promoted to SSA values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LocalId(pub u32);
+crate::id! {
+    /// A local variable, before it is promoted to SSA values.
+    pub struct LocalId;
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {

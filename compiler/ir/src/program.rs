@@ -1,10 +1,8 @@
 //! A compiled script: plain data, and all that the runtime gets.
 
-use std::sync::Arc;
+use crate::{Event, Function, FunctionId, GlobalId, IndexVec, Module, SourceFile, Span, Trigger};
 
-use crate::{Event, Function, FunctionId, GlobalId, Module, Span, TableId, Trigger};
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Program {
     /// By [`FileId`](crate::FileId).
     pub sources: Vec<SourceFile>,
@@ -14,30 +12,6 @@ pub struct Program {
     pub object: BpfObject,
     /// `--suppress-handler-errors`: an error ends only its handler, and is counted.
     pub suppress_errors: bool,
-}
-
-impl Program {
-    /// `file:line:column`.
-    pub fn locate(&self, span: Span) -> String {
-        let Some(file) = self.sources.get(span.file.0 as usize) else { return "<unknown>".into() };
-        let (line, column) = file.position(span.start);
-        format!("{}:{line}:{column}", file.name)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct SourceFile {
-    pub name: String,
-    pub text: Arc<str>,
-}
-
-impl SourceFile {
-    /// The line and the column of a byte, both from 1.
-    pub fn position(&self, offset: u32) -> (usize, usize) {
-        let before = self.text.get(..offset as usize).unwrap_or("");
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -87,14 +61,15 @@ pub enum Attach {
 
 #[derive(Clone, Debug, Default)]
 pub struct BpfObject {
-    pub maps: Vec<BpfMap>,
+    pub maps: IndexVec<MapId, BpfMap>,
     pub programs: Vec<BpfProgram>,
 }
 
-/// A map's index in [`BpfObject::maps`]. Instructions name maps by it, as `BPF_PSEUDO_MAP_IDX` and
-/// `BPF_PSEUDO_MAP_IDX_VALUE`, so loading needs an `fd_array` and no relocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct MapId(pub u32);
+crate::id! {
+    /// A map's index in [`BpfObject::maps`]. Instructions name maps by it, as `BPF_PSEUDO_MAP_IDX` and
+    /// `BPF_PSEUDO_MAP_IDX_VALUE`, so loading needs an `fd_array` and no relocation.
+    pub struct MapId;
+}
 
 #[derive(Clone, Debug)]
 pub struct BpfMap {
@@ -118,7 +93,6 @@ pub enum MapRole {
     Scratch,
     /// Literals and other constants of the back end.
     Constants,
-    Table(TableId),
     /// `epoch` is the value of the gate's bit that picks this map, or 0.
     Global {
         global: GlobalId,
@@ -135,6 +109,28 @@ pub enum MapRole {
     UnwindTables,
     /// The keys of files that a handler met and found no unwind table for.
     WantedFiles,
+}
+
+impl MapRole {
+    /// What listings and `bpftool` call the map.
+    pub fn name(self, module: &Module) -> String {
+        let primes = |epoch: u8| "'".repeat(epoch.into());
+        match self {
+            MapRole::Control => "control".into(),
+            MapRole::Ring => "ring".into(),
+            MapRole::Scratch => "scratch".into(),
+            MapRole::Constants => "constants".into(),
+            MapRole::Global { global, epoch } => {
+                format!("{}{}", module[global].name, primes(epoch))
+            }
+            MapRole::SmallKeys { global, epoch } => {
+                format!("{}.small{}", module[global].name, primes(epoch))
+            }
+            MapRole::Dispatch(table) => format!("dispatch({table})"),
+            MapRole::UnwindTables => "unwindtables".into(),
+            MapRole::WantedFiles => "wantedfiles".into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ pub fn verify(function: &Function, module: &Module, kernel: bool) -> Result<(), 
 }
 
 fn check(function: &Function, kernel: bool) -> Result<(), String> {
-    let dominators = function.dominators();
+    let dominators = crate::Dominators::of(function);
     let mut definitions: Vec<Option<BlockId>> = vec![None; function.types.len()];
     for id in function.block_ids() {
         let block = &function[id];
@@ -28,11 +28,7 @@ fn check(function: &Function, kernel: bool) -> Result<(), String> {
             })
         };
         let available = |definitions: &[Option<BlockId>], value: Value| {
-            let mut at = id;
-            while definitions[value.0 as usize].is_some_and(|home| home < at) {
-                at = dominators[at.0 as usize];
-            }
-            if definitions[value.0 as usize] == Some(at) {
+            if definitions[value.0 as usize].is_some_and(|home| dominators.dominates(home, id)) {
                 Ok(())
             } else {
                 Err(format!("{value} does not reach {id}"))

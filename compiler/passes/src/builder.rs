@@ -1,8 +1,8 @@
 //! Appends instructions to a function.
 
 use rtap_ir::{
-    BinaryOp, BlockId, Constant, Edge, Function, Inst, Intrinsic, Op, Sort, Span, Terminator, Text,
-    Type, Value,
+    BinaryOp, BlockId, Constant, Edge, Function, Idx, IndexVec, Inst, Intrinsic, Op, Sort, Span,
+    Terminator, Text, Type, Value,
 };
 
 /// A string whose bound has not been inferred yet.
@@ -149,10 +149,12 @@ pub fn zero(ty: Type) -> Constant {
 }
 
 /// The instruction that defines each value; `None` for parameters.
-pub fn definitions(function: &Function) -> Vec<Option<&Inst>> {
-    let mut definitions = vec![None; function.types.len()];
+pub type Definitions<'f> = IndexVec<Value, Option<&'f Inst>>;
+
+pub fn definitions(function: &Function) -> Definitions<'_> {
+    let mut definitions = function.per_value(None);
     for inst in function.insts() {
-        inst.results.iter().for_each(|result| definitions[result.0 as usize] = Some(inst));
+        inst.results.iter().for_each(|result| definitions[*result] = Some(inst));
     }
     definitions
 }
@@ -178,12 +180,8 @@ pub fn rewrite(
 }
 
 /// The index of `item` in `items`, which gets it if it is new.
-pub fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> u32 {
-    let index = items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    });
-    index as u32
+pub fn intern<I: Idx, T: PartialEq>(items: &mut IndexVec<I, T>, item: T) -> I {
+    items.position(|known| *known == item).unwrap_or_else(|| items.push(item))
 }
 
 /// The function that must be [`Module::TEXT_RECIPE`].

@@ -2,7 +2,9 @@
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use rtap_ir::format::Kind;
-use rtap_ir::{Effect, Function, FunctionId, Intrinsic, Module, Op, Place, Terminator, Type};
+use rtap_ir::{
+    Effect, Function, FunctionId, IndexVec, Intrinsic, Module, Op, Place, Terminator, Type,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Effects {
@@ -61,8 +63,8 @@ impl Effects {
 
 /// The effects of each function of a module.
 pub struct Summaries {
-    effects: Vec<Effects>,
-    recursive: Vec<bool>,
+    effects: IndexVec<FunctionId, Effects>,
+    recursive: IndexVec<FunctionId, bool>,
 }
 
 impl Summaries {
@@ -77,8 +79,10 @@ impl Summaries {
                     .map(|callee| (NodeIndex::new(caller), NodeIndex::from(callee.0))),
             );
         }
-        let mut summaries =
-            Summaries { effects: vec![Effects::default(); count], recursive: vec![false; count] };
+        let mut summaries = Summaries {
+            effects: module.per_function(Effects::default()),
+            recursive: module.per_function(false),
+        };
         // Callees come first.
         for group in petgraph::algo::kosaraju_scc(&calls) {
             let recursive = group.len() > 1 || calls.contains_edge(group[0], group[0]);
@@ -112,7 +116,7 @@ impl Summaries {
     }
 
     pub fn is_recursive(&self, id: FunctionId) -> bool {
-        self.recursive[id.0 as usize]
+        self.recursive[id]
     }
 
     /// Whether a kernel handler may leave a call to userspace: it only computes a string, or only
@@ -132,6 +136,6 @@ impl Summaries {
 impl std::ops::Index<FunctionId> for Summaries {
     type Output = Effects;
     fn index(&self, id: FunctionId) -> &Effects {
-        &self.effects[id.0 as usize]
+        &self.effects[id]
     }
 }

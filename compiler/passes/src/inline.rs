@@ -44,7 +44,7 @@ impl<'m> Inliner<'m> {
     /// Specialises a function for a kind of probe.
     pub fn flatten(&mut self, function: &mut Function, kind: ProbeKind) -> Result<(), Diagnostic> {
         let side = side_of(kind);
-        for inst in function.blocks.iter_mut().flat_map(|block| &mut block.insts) {
+        for inst in function.insts_mut() {
             match inst.op {
                 Op::Intrinsic(Intrinsic::ProbeKind) => inst.op = Op::Const(kind as i64),
                 Op::Intrinsic(Intrinsic::Spend) if side == Side::User => inst.op = Op::Const(1),

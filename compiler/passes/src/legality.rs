@@ -12,7 +12,7 @@ pub fn check_context(function: &Function, kind: ProbeKind) -> Vec<Diagnostic> {
         Uretprobe, Userspace,
     };
     let definitions = definitions(function);
-    let op = |value: &Value| definitions[value.0 as usize].map(|inst| &inst.op);
+    let op = |value: &Value| definitions[*value].map(|inst| &inst.op);
     let mut errors = Vec::new();
     for inst in function.insts() {
         if let Op::Walk(_, _, Some(order)) = inst.op

@@ -139,14 +139,7 @@ impl<'a> Compiler<'a> {
     ) -> Result<Program, Errors> {
         module.members = members::offsets(&units, self.target);
         module.missed_counters = members::missed_counters(&units, self.target);
-        let object = rtap_bpf::compile(&module, &units).map_err(|refusal| {
-            vec![
-                refusal
-                    .notes
-                    .into_iter()
-                    .fold(Diagnostic::error(refusal.message).at(refusal.span), Diagnostic::note),
-            ]
-        })?;
+        let object = rtap_bpf::compile(&module, &units)?;
         let sources = self.sources().files().to_vec();
         Ok(Program {
             sources,

@@ -5,14 +5,14 @@ use rtap_ir::{Function, FunctionId, Module, Op, Terminator, Type, Unit, UserBloc
 
 /// The functions that `roots` can reach by calls, with the roots, in order.
 pub fn reachable(module: &Module, roots: impl IntoIterator<Item = FunctionId>) -> Vec<FunctionId> {
-    let mut seen = vec![false; module.functions.len()];
+    let mut seen = module.per_function(false);
     let mut work: Vec<FunctionId> = roots.into_iter().collect();
     while let Some(id) = work.pop() {
-        if !std::mem::replace(&mut seen[id.0 as usize], true) {
+        if !std::mem::replace(&mut seen[id], true) {
             work.extend(module[id].callees());
         }
     }
-    (0..).map(FunctionId).zip(seen).filter_map(|(id, seen)| seen.then_some(id)).collect()
+    seen.into_iter_enumerated().filter_map(|(id, seen)| seen.then_some(id)).collect()
 }
 
 /// Every place where a function names another.

@@ -4,8 +4,8 @@ use std::fmt;
 
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::{
-    Event, Function, FunctionId, Global, GlobalId, Holds, Home, Module, Op, PerfEvent, Trigger,
-    Type, Unit, UserBlock, verify,
+    Event, Function, FunctionId, Global, GlobalId, Holds, Home, IndexVec, Module, Op, PerfEvent,
+    Trigger, Type, Unit, UserBlock, verify,
 };
 use rtap_probes::Runs;
 use rtap_syntax::Diagnostic;
@@ -105,17 +105,17 @@ fn build_ssa(module: &mut Module, handlers: &mut [Handler<Runs>]) {
         .iter_mut()
         .chain(handlers.iter_mut().map(|handler| &mut handler.function))
         .collect();
-    let mut varies: Vec<bool> =
+    let mut varies: IndexVec<GlobalId, bool> =
         module.globals.iter().map(|global| !global.keys.is_empty()).collect();
     for inst in all.iter().flat_map(|function| function.insts()) {
         if let Op::Store(id) | Op::Add(id) | Op::Delete(id, _) = inst.op {
-            varies[id.0 as usize] = true;
+            varies[id] = true;
         }
     }
     for function in &mut all {
-        for inst in function.blocks.iter_mut().flat_map(|block| &mut block.insts) {
+        for inst in function.insts_mut() {
             if let Op::Load(id) = inst.op
-                && let (false, &Holds::Value(ty)) = (varies[id.0 as usize], &module[id].holds)
+                && let (false, &Holds::Value(ty)) = (varies[id], &module[id].holds)
             {
                 inst.op = constant_op(module[id].initial.clone().unwrap_or(zero(ty)));
             }
@@ -291,7 +291,7 @@ impl fmt::Display for Optimised {
                 function.display(&self.module)
             )?;
         }
-        let functions = &self.module.functions[1..];
+        let functions = &self.module.functions.raw[1..];
         functions.iter().try_for_each(|function| {
             write!(f, "\n# in userspace\n{}", function.display(&self.module))
         })

@@ -1,8 +1,9 @@
 //! Picks the home of each global from how the handlers use it.
 
+use crate::builder::Definitions;
 use rtap_ir::abi::GATE_FIRST_SWITCH;
 use rtap_ir::{
-    Attach, BinaryOp, Change, Event, Function, Global, GlobalId, Holds, Home, Inst, Intrinsic,
+    Attach, BinaryOp, Change, Event, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic,
     KeyMask, Module, Op, ProgramKind, Span, Terminator, Trigger, Type, Unit, UserBlock, Value,
 };
 use rtap_syntax::Diagnostic;
@@ -50,7 +51,7 @@ pub fn place_globals(
     blocks: &[UserBlock],
     deferral: &Deferral,
 ) -> Vec<Diagnostic> {
-    let mut uses = vec![Uses::default(); module.globals.len()];
+    let mut uses = module.per_global(Uses::default());
     units.iter().for_each(|unit| survey_kernel(unit, module, &mut uses));
     for timers in [false, true] {
         let roots =
@@ -62,7 +63,7 @@ pub fn place_globals(
     let (mut slots, mut switches) = (0.., GATE_FIRST_SWITCH..64);
     let mut indexed = 0..MOST_INDEXED;
     let mut errors = Vec::new();
-    for ((id, global), uses) in (0..).map(GlobalId).zip(&mut module.globals).zip(uses) {
+    for ((id, global), uses) in module.globals.iter_mut_enumerated().zip(uses) {
         if !uses.in_kernel {
             continue;
         }
@@ -136,7 +137,7 @@ fn remote_key_error(global: &Global, inspected: Option<Span>) -> Diagnostic {
         .note("or key it by the address, and name that when you print it")
 }
 
-fn survey_kernel(unit: &Unit, module: &Module, uses: &mut [Uses]) {
+fn survey_kernel(unit: &Unit, module: &Module, uses: &mut IndexVec<GlobalId, Uses>) {
     let function = &unit.function;
     let (counts, definitions) = (function.use_counts(), definitions(function));
     let own_context = match (&unit.attach, unit.kind) {
@@ -148,7 +149,7 @@ fn survey_kernel(unit: &Unit, module: &Module, uses: &mut [Uses]) {
     for block in &function.blocks {
         for inst in &block.insts {
             let Some(id) = inst.op.global() else { continue };
-            let uses = &mut uses[id.0 as usize];
+            let uses = &mut uses[id];
             let change = match inst.op {
                 Op::Store(_) => Some(Change::Store),
                 Op::Add(_) => Some(Change::Add),
@@ -157,8 +158,7 @@ fn survey_kernel(unit: &Unit, module: &Module, uses: &mut [Uses]) {
             };
             uses.in_kernel = true;
             uses.deleted |= matches!(inst.op, Op::Delete(..));
-            if change.is_none()
-                || inst.results.get(1).is_some_and(|previous| counts[previous.0 as usize] > 0)
+            if change.is_none() || inst.results.get(1).is_some_and(|previous| counts[*previous] > 0)
             {
                 uses.inspected.get_or_insert(inst.span);
             }
@@ -177,19 +177,19 @@ fn survey_kernel(unit: &Unit, module: &Module, uses: &mut [Uses]) {
     }
 }
 
-fn is_tid(value: Value, definitions: &[Option<&Inst>]) -> bool {
-    let op = |value: Value| definitions[value.0 as usize].map(|inst| &inst.op);
-    definitions[value.0 as usize].is_some_and(|inst| {
+fn is_tid(value: Value, definitions: &Definitions<'_>) -> bool {
+    let op = |value: Value| definitions[value].map(|inst| &inst.op);
+    definitions[value].is_some_and(|inst| {
         inst.op == Op::Binary(BinaryOp::And)
             && op(inst.args[0]) == Some(&Op::Intrinsic(Intrinsic::PidTid))
             && op(inst.args[1]) == Some(&Op::Const(u32::MAX.into()))
     })
 }
 
-fn survey_userspace(function: &Function, while_tracing: bool, uses: &mut [Uses]) {
+fn survey_userspace(function: &Function, while_tracing: bool, uses: &mut IndexVec<GlobalId, Uses>) {
     for inst in function.insts() {
         let Some(id) = inst.op.global() else { continue };
-        let uses = &mut uses[id.0 as usize];
+        let uses = &mut uses[id];
         uses.in_userspace = true;
         uses.written_in_userspace |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
         uses.while_tracing |= while_tracing;

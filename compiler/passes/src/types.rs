@@ -1,15 +1,15 @@
 //! Type inference, by unification. Each type remembers the place that decided it, so that a
 //! conflict can show both.
 
-use rtap_ir::{Span, Type};
+use rtap_ir::{IndexVec, Span, Type};
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::TypeName;
 
 use crate::builder::STRING;
 
+rtap_ir::id! {
 /// A type that may not be known yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ty(u32);
+pub struct Ty; }
 
 #[derive(Clone, Copy)]
 enum State {
@@ -19,7 +19,7 @@ enum State {
 }
 
 #[derive(Default)]
-pub struct Types(Vec<State>);
+pub struct Types(IndexVec<Ty, State>);
 
 fn described(name: TypeName) -> &'static str {
     match name {
@@ -30,13 +30,11 @@ fn described(name: TypeName) -> &'static str {
 
 impl Types {
     pub fn unknown(&mut self) -> Ty {
-        self.0.push(State::Unknown);
-        Ty(self.0.len() as u32 - 1)
+        self.0.push(State::Unknown)
     }
 
     pub fn known(&mut self, name: TypeName, because: Span) -> Ty {
-        self.0.push(State::Known(name, because));
-        Ty(self.0.len() as u32 - 1)
+        self.0.push(State::Known(name, because))
     }
 
     pub fn declared(&mut self, name: Option<TypeName>, at: Span) -> Ty {
@@ -47,9 +45,9 @@ impl Types {
     }
 
     fn root(&mut self, mut ty: Ty) -> Ty {
-        while let State::Same(next) = self.0[ty.0 as usize] {
-            if let State::Same(farther) = self.0[next.0 as usize] {
-                self.0[ty.0 as usize] = State::Same(farther);
+        while let State::Same(next) = self.0[ty] {
+            if let State::Same(farther) = self.0[next] {
+                self.0[ty] = State::Same(farther);
             }
             ty = next;
         }
@@ -58,7 +56,7 @@ impl Types {
 
     pub fn name(&mut self, ty: Ty) -> Option<TypeName> {
         let root = self.root(ty);
-        if let State::Known(name, _) = self.0[root.0 as usize] { Some(name) } else { None }
+        if let State::Known(name, _) = self.0[root] { Some(name) } else { None }
     }
 
     /// What nothing has decided is a number.
@@ -76,7 +74,7 @@ impl Types {
         subject: impl FnOnce() -> String,
     ) -> Result<(), Diagnostic> {
         let (wanted, found) = (self.root(wanted), self.root(found));
-        match (self.0[wanted.0 as usize], self.0[found.0 as usize]) {
+        match (self.0[wanted], self.0[found]) {
             _ if wanted == found => {}
             (State::Known(needed, demand), State::Known(given, origin)) if needed != given => {
                 let (needed, given) = (described(needed), described(given));
@@ -95,9 +93,9 @@ impl Types {
             }
             // Each keeps its own reason.
             (State::Known(..), State::Known(..)) => {}
-            (State::Known(name, _), _) => self.0[found.0 as usize] = State::Known(name, at),
-            (_, State::Known(name, _)) => self.0[wanted.0 as usize] = State::Known(name, at),
-            _ => self.0[wanted.0 as usize] = State::Same(found),
+            (State::Known(name, _), _) => self.0[found] = State::Known(name, at),
+            (_, State::Known(name, _)) => self.0[wanted] = State::Known(name, at),
+            _ => self.0[wanted] = State::Same(found),
         }
         Ok(())
     }

@@ -76,7 +76,12 @@ impl Builder {
 
     /// Whether the script may grow by a copy of this size.
     pub fn may_copy(&mut self, size: usize, what: &str, span: Span) -> bool {
-        self.expansion.grow(size, what, span).map_err(|error| self.errors.push(error)).is_ok()
+        !self.expansion.is_exhausted()
+            && self
+                .expansion
+                .grow(size, what, span)
+                .map_err(|error| self.errors.push(error))
+                .is_ok()
     }
 
     pub fn global(

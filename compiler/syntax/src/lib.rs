@@ -6,7 +6,6 @@
 pub mod ast;
 mod builder;
 mod condition;
-mod diagnostic;
 mod explain;
 mod layout;
 mod lexer;
@@ -15,8 +14,6 @@ mod operators;
 mod parser;
 mod preprocessor;
 mod print;
-mod render;
-mod sources;
 mod token;
 mod visit;
 
@@ -25,13 +22,11 @@ lalrpop_util::lalrpop_mod!(
     grammar
 );
 
-pub use diagnostic::{Diagnostic, Label, Severity, similar};
 pub use lexer::parse_number;
 pub use parser::{parse, parse_probe_points};
 pub use print::symbol;
-pub use render::render_all;
-use rtap_ir::Text;
-pub use sources::Sources;
+pub use rtap_diagnostic::{Diagnostic, Severity, Sources, render_all, similar};
+use rtap_ir::{FileId, Text};
 pub use visit::{Child, ChildMut};
 
 /// The version of SystemTap whose language this is: the value of `systemtap_v`.
@@ -44,11 +39,15 @@ pub trait Environment {
 
     fn kernel_release(&self) -> &str;
 
+    /// The value of `arch`.
+    fn architecture(&self) -> &str;
+
     /// The value of a kernel option, which is named with its `CONFIG_`.
     fn config(&self, name: &str) -> Option<String>;
 
-    /// The name and the text of the library file that defines a macro, which is named without its `@`.
-    fn library_macro(&self, name: &str) -> Option<(String, Text)>;
+    /// The library file that defines a macro, which is named without its `@`. A file is added to
+    /// the sources only once.
+    fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId>;
 
     fn guru_mode(&self) -> bool {
         false

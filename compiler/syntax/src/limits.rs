@@ -20,9 +20,14 @@ pub(crate) const MAX_ERRORS: usize = 20;
 pub(crate) struct Expansion(usize);
 
 impl Expansion {
+    /// Whether the limit has been passed, and so reported.
+    pub fn is_exhausted(&self) -> bool {
+        self.0 > MAX_EXPANSION
+    }
+
     pub fn grow(&mut self, tokens: usize, what: &str, span: Span) -> Result<(), Diagnostic> {
         self.0 = self.0.saturating_add(tokens);
-        if self.0 <= MAX_EXPANSION {
+        if !self.is_exhausted() {
             return Ok(());
         }
         Err(Diagnostic::error(format!("{what} passes the limit of {MAX_EXPANSION} tokens"))

@@ -95,7 +95,6 @@ fn name_argument(
 }
 
 fn finish<T>(tree: T, mut errors: Vec<Diagnostic>) -> Result<T, Vec<Diagnostic>> {
-    errors.dedup_by(|next, last| next.message == last.message && next.message.contains("limit"));
     errors.truncate(MAX_ERRORS);
     errors.sort_by_key(Diagnostic::span);
     if errors.is_empty() { Ok(tree) } else { Err(errors) }

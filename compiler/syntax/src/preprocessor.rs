@@ -40,7 +40,7 @@ struct Preprocessor<'a> {
     environment: &'a dyn Environment,
     expansion: &'a mut Expansion,
     library: Macros,
-    loaded: HashSet<String>,
+    loaded: HashSet<FileId>,
 }
 
 pub fn preprocess(
@@ -118,10 +118,9 @@ impl Preprocessor<'_> {
 
     fn library_macro(&mut self, name: &str) -> Result<Option<Rc<Macro>>, Diagnostic> {
         if !self.library.contains_key(name)
-            && let Some((path, text)) = self.environment.library_macro(name)
-            && self.loaded.insert(path.clone())
+            && let Some(file) = self.environment.library_macro(name, self.sources)
+            && self.loaded.insert(file)
         {
-            let file = self.sources.find(&path).unwrap_or_else(|| self.sources.add(path, text));
             for (name, definition) in self.run(file, false)?.1 {
                 self.library.entry(name).or_insert(definition);
             }

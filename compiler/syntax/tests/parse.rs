@@ -1,6 +1,6 @@
 //! What text parses to, shown by printing the tree, and what the limits refuse.
 
-use rtap_ir::Text;
+use rtap_ir::{FileId, Text};
 use rtap_syntax::limits::{MAX_FILE_BYTES, MAX_NESTING};
 use rtap_syntax::{Environment, Sources, parse, parse_probe_points, render_all, similar};
 
@@ -22,11 +22,14 @@ impl Environment for Fixed {
             .map(|(_, value)| value.to_string())
     }
 
-    fn library_macro(&self, name: &str) -> Option<(String, Text)> {
+    fn architecture(&self) -> &str {
+        "x86_64"
+    }
+
+    fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {
         let text = "%( arch == \"x86_64\" %? @define word %( 8 %) %: @define word %( 4 %) %)
                     @define words(n) %( (@n) * @word %) @define broken %( 1 + + ) %)";
-        matches!(name, "word" | "words" | "broken")
-            .then(|| ("sizes.stpm".into(), text.as_bytes().into()))
+        matches!(name, "word" | "words" | "broken").then(|| sources.add("sizes.stpm", text))
     }
 }
 

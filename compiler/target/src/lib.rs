@@ -56,6 +56,9 @@ pub enum Image {
 pub trait Target {
     /// As `uname -r` prints it.
     fn release(&self) -> &str;
+    fn architecture(&self) -> &'static rtap_ir::Architecture {
+        &rtap_ir::x86_64::X86_64
+    }
     /// The value of an option such as `CONFIG_HZ`, without quotes, if it is set.
     fn config(&self, name: &str) -> Option<String>;
     /// Whether this is the kernel that runs now.

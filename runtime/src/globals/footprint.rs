@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rtap_ir::{FunctionId, GlobalId, KeyMask, Module, Op, Terminator};
+use rtap_ir::{FunctionId, GlobalId, IndexVec, KeyMask, Module, Op, Terminator};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 type Globals = BTreeSet<GlobalId>;
@@ -45,7 +45,7 @@ fn cleared(
     known.insert(id, Globals::new());
     let function = &module[id];
     // Blocks stand in reverse postorder, and going round a loop only clears more, so one pass does.
-    let mut on_entry: Vec<Option<Globals>> = vec![None; function.blocks.len()];
+    let mut on_entry: IndexVec<rtap_ir::BlockId, Option<Globals>> = function.per_block(None);
     let mut on_return = None;
     let meet = |state: &mut Option<Globals>, path: &Globals| {
         *state = Some(state.as_ref().map_or_else(|| path.clone(), |others| others & path));
@@ -62,13 +62,11 @@ fn cleared(
         match block.terminator {
             Terminator::Return(_) => meet(&mut on_return, &path),
             Terminator::Invoke { callee, ok, error, .. } => {
-                meet(&mut on_entry[error.0 as usize], &path);
+                meet(&mut on_entry[error], &path);
                 path.extend(cleared(callee, module, known, depth + 1));
-                meet(&mut on_entry[ok.0 as usize], &path);
+                meet(&mut on_entry[ok], &path);
             }
-            ref other => {
-                other.successors().for_each(|to| meet(&mut on_entry[to.0 as usize], &path))
-            }
+            ref other => other.successors().for_each(|to| meet(&mut on_entry[to], &path)),
         }
     }
     let on_return = on_return.unwrap_or_default();

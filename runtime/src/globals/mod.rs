@@ -9,7 +9,7 @@ mod table;
 
 use std::io;
 
-use rtap_ir::{Global, GlobalId, MapRole, Module, abi};
+use rtap_ir::{Global, GlobalId, IndexVec, MapRole, Module, abi};
 
 use crate::Error;
 use crate::datum::Datum;
@@ -23,7 +23,7 @@ use slot::Slot;
 pub(crate) use table::{Element, Key, Table};
 
 fn map_failure(global: &Global, cause: &io::Error) -> Error {
-    Error::cannot(format_args!("use the map of `{}`", global.name), cause).at(Some(global.span))
+    Error::cannot(format_args!("use the map of `{}`", global.name), cause).at(global.span)
 }
 
 /// One global. A write that gives `false` or `None` found the array full.
@@ -111,7 +111,7 @@ impl<'a> Home<'a> {
 pub(crate) struct Globals<'a> {
     module: &'a Module,
     maps: Option<&'a Maps>,
-    homes: Vec<Home<'a>>,
+    homes: IndexVec<GlobalId, Home<'a>>,
     /// Those that are fresh in each run.
     fresh: Vec<GlobalId>,
 }
@@ -123,8 +123,8 @@ impl<'a> Globals<'a> {
         maps: Option<&'a Maps>,
         speller: &mut dyn Speller,
     ) -> Result<Globals<'a>, Abort> {
-        let mut globals = Globals { module, maps, homes: Vec::new(), fresh: Vec::new() };
-        for (id, global) in (0..).map(GlobalId).zip(&module.globals) {
+        let mut globals = Globals { module, maps, homes: IndexVec::new(), fresh: Vec::new() };
+        for (id, global) in module.globals.iter_enumerated() {
             let home = match (global.home, maps, globals.map(id, 0)) {
                 (rtap_ir::Home::Slot { index, additive }, Some(maps), _) => {
                     let word = maps.control.word(abi::slot_offset(module, index));
@@ -152,7 +152,7 @@ impl<'a> Globals<'a> {
     }
 
     pub fn home(&mut self, id: GlobalId) -> &mut Home<'a> {
-        &mut self.homes[id.0 as usize]
+        &mut self.homes[id]
     }
 
     fn map(&self, global: GlobalId, epoch: usize) -> Option<&'a Map> {
@@ -229,7 +229,7 @@ impl<'a> Globals<'a> {
         speller: &mut dyn Speller,
     ) -> Result<(), Abort> {
         let mut result = Ok(());
-        for (id, global) in (0..).map(GlobalId).zip(&self.module.globals) {
+        for (id, global) in self.module.globals.iter_enumerated() {
             if let rtap_ir::Home::Changes { epochs, .. } = global.home
                 && let Some(epoch) = pick_map(epochs)
                 && let Some((maps, map)) = self.maps.zip(self.map(id, epoch))

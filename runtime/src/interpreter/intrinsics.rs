@@ -85,7 +85,7 @@ impl<'a> Interpreter<'a> {
     ) -> Result<(), Abort> {
         use Intrinsic::*;
         let (long, bytes) = (|nth: usize| args[nth].long(), |nth: usize| args[nth].bytes());
-        let here = |error: Error| error.at(Some(inst.span));
+        let here = |error: Error| error.at(inst.span);
         let host = &mut self.host;
         let result = match intrinsic {
             Length => Datum::Long(bytes(0).len() as i64),

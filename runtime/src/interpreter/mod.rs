@@ -9,7 +9,9 @@ mod patience;
 mod regexes;
 mod terms;
 
-use rtap_ir::{BlockId, Edge, Function, FunctionId, Inst, Op, Program, Span, Terminator, Value};
+use rtap_ir::{
+    BlockId, Edge, Function, FunctionId, IndexVec, Inst, Op, Program, Span, Terminator, Value,
+};
 
 use crate::datum::{Datum, Text, before_nul};
 use crate::globals::{Globals, Key};
@@ -58,7 +60,7 @@ struct Frame<'a> {
 
 impl Frame<'_> {
     fn register(&self, value: Value) -> usize {
-        self.base + value.0 as usize
+        self.base + rtap_ir::Idx::index(value)
     }
 }
 
@@ -77,7 +79,7 @@ pub(crate) struct Interpreter<'a> {
     registers: Vec<Datum>,
     /// The keys that each running `foreach` has yet to visit, by its cursor's register.
     cursors: Vec<(usize, std::vec::IntoIter<Key>)>,
-    recipes: Vec<Option<terms::Recipe<'a>>>,
+    recipes: IndexVec<FunctionId, Option<terms::Recipe<'a>>>,
     /// Buffers that are kept to save allocations.
     operands: Vec<Datum>,
     text: Vec<u8>,
@@ -275,9 +277,9 @@ impl<'a> Interpreter<'a> {
             Op::Binary(op) => Datum::Long(op.apply(arg(0).long(), arg(1).long())),
             Op::Table(table) => self.program.module[*table].get(arg(0).long()).into(),
             Op::Symbol(symbol) => {
-                let address = &self.program.module.symbols[symbol.0 as usize];
+                let address = &self.program.module.symbols[*symbol];
                 let address = crate::kallsyms::Kallsyms::get().resolve(address);
-                Datum::Long(address.map_err(|error| error.at(Some(inst.span)))? as i64)
+                Datum::Long(address.map_err(|error| error.at(inst.span))? as i64)
             }
             Op::Concat => {
                 self.text.clear();
@@ -338,5 +340,5 @@ impl<'a> Interpreter<'a> {
 }
 
 fn misplaced(inst: &Inst) -> Abort {
-    Error::bug(format!("{:?} cannot run in userspace", inst.op)).at(Some(inst.span)).into()
+    Error::bug(format!("{:?} cannot run in userspace", inst.op)).at(inst.span).into()
 }

@@ -49,15 +49,14 @@ fn prints<'a>(
     module: &'a Module,
 ) -> Option<Vec<(&'a Format, Vec<Source<'a>>)>> {
     let block = function.blocks.first().filter(|b| b.terminator == Terminator::Return(None))?;
-    let mut sources = vec![None; function.types.len()];
+    let mut sources = function.per_value(None);
     for (param, source) in parameters(function) {
         let plain = !matches!(function.type_of(param), Type::Term(_));
-        sources[param.0 as usize] = plain.then_some(source);
+        sources[param] = plain.then_some(source);
     }
     let mut prints = Vec::new();
     for inst in &block.insts {
-        let args =
-            inst.args.iter().map(|arg| sources[arg.0 as usize]).collect::<Option<Vec<_>>>()?;
+        let args = inst.args.iter().map(|arg| sources[*arg]).collect::<Option<Vec<_>>>()?;
         let source = match (&inst.op, args.as_slice()) {
             (Op::Const(value), _) => Source::Constant(Argument::Long(*value)),
             (Op::Text(text), _) => Source::Constant(Argument::Bytes(text)),
@@ -68,7 +67,7 @@ fn prints<'a>(
             }
             _ => return None,
         };
-        sources[inst.results.first()?.0 as usize] = Some(source);
+        sources[*inst.results.first()?] = Some(source);
     }
     Some(prints)
 }
@@ -123,7 +122,7 @@ impl Interpreter<'_> {
     fn parse<'t>(&mut self, bytes: &'t [u8]) -> Option<Term<'t>> {
         let recipe = FunctionId(u16::from_le_bytes(*bytes.first_chunk()?).into());
         let module = &self.program.module;
-        let known = self.recipes.get_mut(recipe.0 as usize)?;
+        let known = self.recipes.get_mut(recipe)?;
         let layout = known.get_or_insert_with(|| Recipe::new(&module[recipe], module)).layout;
         let fixed = Term { recipe, layout, bytes: bytes.get(..layout.fixed_size() as usize)? };
         Some(Term { bytes: bytes.get(..fixed.buffer_offset(layout.buffers))?, ..fixed })
@@ -137,7 +136,7 @@ impl Interpreter<'_> {
     ) -> Result<(), Abort> {
         while !record.is_empty() {
             let term = self.parse(record).ok_or_else(malformed)?;
-            match &self.recipes[term.recipe.0 as usize] {
+            match &self.recipes[term.recipe] {
                 Some(Recipe { prints: Some(prints), .. }) => self.output.append(|out| {
                     for (format, sources) in prints {
                         format.render(sources.iter().map(|&source| term.argument(source)), out);

@@ -1,10 +1,11 @@
 //! Atomic changes to the words of a hash map's elements. bpf(2) can only replace a whole element,
 //! which would lose what handlers add at the same time.
 
-use aya_obj::generated::bpf_func_id::BPF_FUNC_map_lookup_elem;
+use rtap_asm::Reg::{R0, R1, R2, R8};
+use rtap_asm::Size::U64;
+use rtap_asm::{Alu, Atomic, Cond, Helper};
 
-use super::snippet::Register::{Buffer, R0, R1, R2, R8};
-use super::snippet::{Code, Snippet};
+use super::snippet::{self, ARGUMENTS, BUFFER, MAP, Snippet};
 use crate::Error;
 use crate::datum::first_word;
 use crate::sys::map::Map;
@@ -17,30 +18,33 @@ pub(crate) struct Atomics {
 impl Atomics {
     pub fn load(map: &Map) -> Result<Atomics, Error> {
         // The buffer holds the key. The arguments are the word's index and the operands.
-        let find_word = || {
-            Code::new()
-                .map(R1)
-                .copy(R2, Buffer)
-                .call(BPF_FUNC_map_lookup_elem)
-                .fail_if_zero(R0)
-                .argument(R8, 0)
-                .fail_if_above(R8, map.value_size() as i32 / 8 - 1)
-                .times_eight(R8)
-                .add(R8, R0)
-                .argument(R1, 1)
-        };
-        let add = find_word().fetch_add(R8, R1).answer(R1).succeed();
-        let exchange = find_word().argument(R0, 2).compare_exchange(R8, R1).answer(R0).succeed();
-        let load = |code| {
-            Snippet::load(code, map.key_size() as u32, Some(map))
+        let load = |operation: Atomic, answer| {
+            let code = snippet::assemble(|asm, failed| {
+                asm.map(R1, MAP);
+                asm.mov(R2, BUFFER);
+                asm.call(Helper::MapLookupElem);
+                asm.branch(Cond::Eq, R0, 0, failed);
+                asm.load(U64, R8, ARGUMENTS, 0);
+                asm.branch(Cond::Ge, R8, map.value_size() as i32 / 8, failed);
+                asm.alu(Alu::Lsh, R8, 3);
+                asm.alu(Alu::Add, R8, R0);
+                asm.load(U64, R1, ARGUMENTS, 8);
+                asm.load(U64, R0, ARGUMENTS, 16);
+                asm.atomic(operation, R8, 0, R1);
+                asm.store(U64, BUFFER, 0, answer);
+            });
+            Snippet::load(&code, map.key_size() as u32, Some(map))
                 .map_err(|cause| Error::cannot("load a program that updates an array", &cause))
         };
-        Ok(Atomics { add: load(add)?, exchange: load(exchange)? })
+        Ok(Atomics {
+            add: load(Atomic::FetchAdd, R1)?,
+            exchange: load(Atomic::CompareExchange, R0)?,
+        })
     }
 
     /// Gives what the word held, if the element exists.
     pub fn add(&self, key: &[u8], word: usize, amount: u64) -> Result<Option<u64>, Error> {
-        run(&self.add, key, &[word as u64, amount])
+        run(&self.add, key, &[word as u64, amount, 0])
     }
 
     /// Makes the word at least `least`.

@@ -20,7 +20,7 @@ const LONGEST_LINE: usize = 120;
 pub(crate) fn kernel_function(name: &str) -> Result<u32, Error> {
     let btf = Btf::from_sys_fs().map_err(|_| features::no_btf())?;
     let id = btf.id_by_type_name_kind(name, BtfKind::Func);
-    id.map_err(|_| Error::new(format!("the kernel's BTF lacks the function {name}")))
+    id.map_err(|_| Error::error(format!("the kernel's BTF lacks the function {name}")))
 }
 
 pub(super) struct Builder<'a> {
@@ -91,7 +91,7 @@ impl<'a> Builder<'a> {
     }
 
     fn line(&mut self, program: &'a Program, span: Span, insn_off: u32) -> bpf_line_info {
-        let file = program.sources.get(span.file.0 as usize);
+        let file = program.sources.get(span.file.index());
         let (name, text) = file.map_or(("", ""), |file| (&*file.name, &*file.text));
         let starts = self.line_starts.entry(span.file).or_insert_with(|| {
             [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect()

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use aya_obj::generated::bpf_map_type;
+use rtap_ir::Module;
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::{Module, SymbolId};
 
 use super::Pids;
 use crate::Error;
@@ -42,7 +42,7 @@ impl Control {
         self.word(abi::OWN_PID).store(pids.own.into(), SeqCst);
         self.word(abi::WAKE_THRESHOLD).store(ring_size as u64 / 8, SeqCst);
         self.align_clocks();
-        for (id, symbol) in (0..).map(SymbolId).zip(&module.symbols) {
+        for (id, symbol) in module.symbols.iter_enumerated() {
             self.word(abi::symbol_offset(id)).store(Kallsyms::get().resolve(symbol)?, SeqCst);
         }
         Ok(())

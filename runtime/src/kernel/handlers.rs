@@ -9,11 +9,11 @@ use aya_obj::generated::{bpf_func_info, bpf_line_info};
 use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind};
 
 use super::{Maps, attach, btf};
-use crate::error::describe;
 use crate::sys::bpf::{self, Load};
 use crate::sys::map::Update;
 use crate::sys::signals;
 use crate::{Error, Progress, Reporter, features};
+use rtap_diagnostic::describe;
 
 /// A multi-link takes only a program that was loaded for one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl<'a> Handlers<'a> {
         let mut loaded = Handlers { program, maps: maps.descriptors(), btf, handlers };
         for (index, handler) in programs.iter().enumerate() {
             if signals::received() {
-                return Err(Error::new("interrupted while loading the script"));
+                return Err(Error::error("interrupted while loading the script"));
             }
             let fd = loaded.get(index, attach::first_form(handler))?;
             if let Attach::Slots { table, slots } = &handler.attach {
@@ -134,7 +134,7 @@ impl<'a> Handlers<'a> {
             return Err(obstacle);
         }
         // If an empty program fails too, the fault lies with the target.
-        let nothing = super::snippet::Code::nothing();
+        let nothing = super::snippet::nothing();
         match (Load { code: &nothing, btf: None, ..load }).load() {
             Err(cause) => Ok(Err(describe(&cause))),
             Ok(_) => Err(refusal(handler, &cause, &load.log())),
@@ -164,7 +164,7 @@ fn refusal(handler: &BpfProgram, cause: &io::Error, log: &str) -> Error {
     let last = log.lines().rev().find_map(instruction);
     let at = last.map(|index| format!(" of instruction {index}")).unwrap_or_default();
     let mut error = Error::bug(format!("the kernel refused the handler of {}", handler.name))
-        .at(handler.spans.get(last.unwrap_or(0)).copied())
+        .at(*handler.spans.get(last.unwrap_or(0)).unwrap_or(&handler.spans[0]))
         .note(format!("the verifier says{at}: {complaint}"));
     if let Some(path) = std::env::var_os("RTAP_VERIFIER_LOG") {
         _ = std::fs::write(path, log);

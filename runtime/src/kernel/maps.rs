@@ -29,7 +29,7 @@ impl Maps {
     pub fn create(program: &Program, ring_size: Option<u64>) -> Result<Maps, Error> {
         let ring_size = ring_size.unwrap_or(DEFAULT_RING);
         if ring_size > LARGEST_RING {
-            return Err(Error::new(format!("the ring holds at most {} MB", LARGEST_RING >> 20)));
+            return Err(Error::error(format!("the ring holds at most {} MB", LARGEST_RING >> 20)));
         }
         let ring_size = ring_size.max(SMALLEST_RING).next_power_of_two() as u32;
         process::raise_file_limit(descriptors_needed(program));
@@ -77,11 +77,7 @@ fn descriptors_needed(program: &Program) -> u64 {
 }
 
 fn create(map: &BpfMap, program: &Program, ring_size: u32) -> io::Result<Map> {
-    let name = match map.role {
-        MapRole::Global { global, .. } => program.module[global].name.clone(),
-        role => format!("{role:?}").split(['(', ' ']).take(1).collect::<String>().to_lowercase(),
-    };
-    let name = format!("rtap_{name}");
+    let name = format!("rtap_{}", map.role.name(&program.module));
     let mut spec = MapSpec::array(&name, map.value_size, map.entries);
     spec.key_size = map.key_size;
     spec.kind = match map.kind {
@@ -128,7 +124,7 @@ fn failure(map: &BpfMap, program: &Program, cause: &io::Error) -> Error {
         MapRole::Global { global, .. } => {
             let global = &program.module[global];
             Error::cannot(format_args!("make room for `{}` in the kernel", global.name), cause)
-                .at(Some(global.span))
+                .at(global.span)
                 .note(format!("declare a smaller size, such as `global {}[1000]`", global.name))
         }
         MapRole::Ring => Error::cannot("create the ring", cause).note("ask for less with -s MB"),

@@ -1,9 +1,10 @@
 //! Reads kernel memory for userspace blocks, through programs that are loaded on first use.
 
-use aya_obj::generated::bpf_func_id;
+use rtap_asm::Reg::{R0, R1, R2, R3};
+use rtap_asm::Size::U64;
+use rtap_asm::{Cond, Helper};
 
-use super::snippet::Register::{Buffer, R0, R1, R2, R3};
-use super::snippet::{Code, Snippet};
+use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
 use crate::datum::{before_nul, first_word};
 use crate::{Error, features};
 
@@ -20,27 +21,32 @@ fn failure(cause: &std::io::Error) -> Error {
 }
 
 /// Its arguments are an address and a size.
-pub(crate) fn reader(helper: bpf_func_id, most: u32) -> std::io::Result<Snippet> {
-    let code = Code::new()
-        .copy(R1, Buffer)
-        .argument(R2, 1)
-        .fail_if_above(R2, most as i32)
-        .argument(R3, 0)
-        .call(helper)
-        .exit();
-    Snippet::load(code, most, None)
+pub(crate) fn reader(helper: Helper, most: u32) -> std::io::Result<Snippet> {
+    let code = snippet::assemble(|asm, failed| {
+        asm.mov(R1, BUFFER);
+        asm.load(U64, R2, ARGUMENTS, 8);
+        asm.branch(Cond::Gt, R2, most as i32, failed);
+        asm.load(U64, R3, ARGUMENTS, 0);
+        asm.call(helper);
+        asm.branch(Cond::Slt, R0, 0, failed);
+    });
+    Snippet::load(&code, most, None)
 }
 
 /// What a helper without arguments gives in this thread.
-pub(super) fn ask(helper: bpf_func_id) -> Result<u64, Error> {
-    let snippet = Snippet::load(Code::new().call(helper).answer(R0).succeed(), 8, None);
+pub(super) fn ask(helper: Helper) -> Result<u64, Error> {
+    let code = snippet::assemble(|asm, _| {
+        asm.call(helper);
+        asm.store(U64, BUFFER, 0, R0);
+    });
+    let snippet = Snippet::load(&code, 8, None);
     let answer = snippet.and_then(|snippet| snippet.run(&[])).map_err(|cause| failure(&cause))?;
     Ok(first_word(&answer.unwrap_or_default()))
 }
 
 fn read(
     loaded: &mut Option<Snippet>,
-    (helper, most): (bpf_func_id, u32),
+    (helper, most): (Helper, u32),
     address: u64,
     size: usize,
 ) -> Result<Option<Vec<u8>>, Error> {
@@ -58,12 +64,12 @@ impl KernelMemory {
 
     /// `None` is a fault.
     pub fn bytes(&mut self, address: u64, length: usize) -> Result<Option<Vec<u8>>, Error> {
-        let reader = (bpf_func_id::BPF_FUNC_probe_read_kernel, self.most);
+        let reader = (Helper::ProbeReadKernel, self.most);
         Ok(read(&mut self.read_bytes, reader, address, length)?.map(|bytes| bytes[..length].into()))
     }
 
     pub fn string(&mut self, address: u64, most: usize) -> Result<Option<Vec<u8>>, Error> {
-        let reader = (bpf_func_id::BPF_FUNC_probe_read_kernel_str, self.most + 1);
+        let reader = (Helper::ProbeReadKernelStr, self.most + 1);
         let bytes = read(&mut self.read_string, reader, address, most + 1)?;
         Ok(bytes.map(|bytes| before_nul(&bytes).into()))
     }
@@ -71,7 +77,7 @@ impl KernelMemory {
     pub fn current_task(&mut self) -> Result<u64, Error> {
         match self.task {
             Some(task) => Ok(task),
-            None => Ok(*self.task.insert(ask(bpf_func_id::BPF_FUNC_get_current_task)?)),
+            None => Ok(*self.task.insert(ask(Helper::GetCurrentTask)?)),
         }
     }
 }

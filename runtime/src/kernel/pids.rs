@@ -4,12 +4,14 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-use aya_obj::generated::{bpf_attach_type, bpf_func_id, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
+use rtap_asm::Reg::R0;
+use rtap_asm::Size::U64;
+use rtap_asm::{Cond, Helper};
 use rtap_ir::{Intrinsic, Op, Program};
 
 use super::memory::ask;
-use super::snippet::Register::R0;
-use super::snippet::{Code, Snippet};
+use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
 use super::{KernelMemory, kernel_function};
 use crate::Error;
 use crate::datum::first_word;
@@ -40,7 +42,7 @@ impl Pids {
         if initial || !sees_kernel {
             return Ok(local);
         }
-        let own = (ask(bpf_func_id::BPF_FUNC_get_current_pid_tgid)? >> 32) as u32;
+        let own = (ask(Helper::GetCurrentPidTgid)? >> 32) as u32;
         Ok(Pids { own, target: target.map(translate).transpose()?.unwrap_or(0) })
     }
 }
@@ -48,7 +50,7 @@ impl Pids {
 fn translate(pid: u32) -> Result<u32, Error> {
     let (task, offset) = (task_of(pid)?, tgid_offset()?);
     let tgid = KernelMemory::new(4).bytes(task.wrapping_add(offset), 4)?;
-    let tgid = tgid.ok_or_else(|| Error::new(format!("there is no process {pid}")))?;
+    let tgid = tgid.ok_or_else(|| Error::error(format!("there is no process {pid}")))?;
     Ok(first_word(&tgid) as u32)
 }
 
@@ -61,8 +63,14 @@ fn task_of(pid: u32) -> Result<u64, Error> {
     };
     let find = || {
         // The iterator calls once more at its end, without a task.
-        let code = Code::new().argument(R0, 1).succeed_if_zero(R0).answer(R0).succeed();
-        let snippet = Snippet::load_as(kind, code, 8, None)?;
+        let code = snippet::assemble(|asm, _| {
+            let last = asm.label();
+            asm.load(U64, R0, ARGUMENTS, 8);
+            asm.branch(Cond::Eq, R0, 0, last);
+            asm.store(U64, BUFFER, 0, R0);
+            asm.bind(last);
+        });
+        let snippet = Snippet::load_as(Load { code: &code, ..kind }, 8, None)?;
         let iterator = link::task_iterator(snippet.program.as_fd(), pid)?;
         std::fs::File::from(iterator).read_to_end(&mut Vec::new())?;
         snippet.buffer()
@@ -74,7 +82,7 @@ fn task_of(pid: u32) -> Result<u64, Error> {
 /// Finds `tgid` in a new thread's `task_struct`, where it follows a `pid` that differs from it.
 fn tgid_offset() -> Result<u64, Error> {
     let search = || {
-        let ids = ask(bpf_func_id::BPF_FUNC_get_current_pid_tgid)?;
+        let ids = ask(Helper::GetCurrentPidTgid)?;
         let mut memory = KernelMemory::new(8);
         let task = memory.current_task()?;
         for offset in (0..TASK_PREFIX as u64).step_by(4) {

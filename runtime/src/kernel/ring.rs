@@ -26,7 +26,7 @@ impl Ring {
         };
         let records = MapData::from_fd(duplicate()?)
             .and_then(|data| RingBuf::try_from(aya::maps::Map::RingBuf(data)))
-            .map_err(|error| Error::new(format!("cannot map the ring into memory: {error}")))?;
+            .map_err(|error| Error::error(format!("cannot map the ring into memory: {error}")))?;
         Ok(Some(Ring { records, fd: duplicate()?, size: maps.ring_size as usize }))
     }
 

@@ -1,7 +1,9 @@
 //! Register allocation, by colouring the graph of the variables that are live at the same time.
 
-use super::{Code, Operand, Step, Var};
-use crate::asm::Reg;
+use rtap_ir::{IndexVec, index_vec};
+
+use super::{Code, Label, Operand, Step, Var};
+use rtap_asm::Reg;
 
 /// R4 and R5 are kept free for the operands that are not in a register.
 const VOLATILE: [Reg; 4] = [Reg::R1, Reg::R2, Reg::R3, Reg::R0];
@@ -18,12 +20,12 @@ pub enum Home {
 /// The live variables, kept up while going through a function from its end.
 pub struct Liveness {
     pub live: Vec<Var>,
-    at_labels: Vec<Vec<Var>>,
+    at_labels: IndexVec<Label, Vec<Var>>,
 }
 
 impl Liveness {
     pub fn new(code: &Code) -> Liveness {
-        Liveness { live: Vec::new(), at_labels: vec![Vec::new(); code.labels as usize] }
+        Liveness { live: Vec::new(), at_labels: index_vec![Vec::new(); code.labels as usize] }
     }
 
     /// Makes `live` what is live after `step`.
@@ -32,7 +34,7 @@ impl Liveness {
             self.live.clear();
         }
         if let Some(label) = step.target() {
-            include(&mut self.live, &self.at_labels[label.0 as usize]);
+            include(&mut self.live, &self.at_labels[label]);
         }
     }
 
@@ -41,7 +43,7 @@ impl Liveness {
         self.live.retain(|var| !step.defined().contains(var));
         include(&mut self.live, &step.used());
         if let Step::Bind(label) = step {
-            self.at_labels[label.0 as usize] = self.live.clone();
+            self.at_labels[*label] = self.live.clone();
         }
     }
 }
@@ -66,19 +68,19 @@ struct Node {
 }
 
 /// The home of each variable.
-pub fn allocate(code: &Code) -> Vec<Home> {
+pub fn allocate(code: &Code) -> IndexVec<Var, Home> {
     let nodes = graph(code);
     // A variable that crosses no call is mostly short-lived, and has four registers to itself.
-    let mut order: Vec<usize> = (0..nodes.len()).filter(|&var| nodes[var].uses > 0).collect();
+    let mut order: Vec<Var> = nodes.indices().filter(|&var| nodes[var].uses > 0).collect();
     order.sort_by_key(|&var| match &nodes[var] {
         node if node.crosses_call => (0, std::cmp::Reverse(node.uses)),
         _ => (1, std::cmp::Reverse(0)),
     });
 
-    let mut homes: Vec<Option<Home>> = vec![None; nodes.len()];
+    let mut homes: IndexVec<Var, Option<Home>> = index_vec![None; nodes.len()];
     for var in order {
         let node = &nodes[var];
-        let home_of = |var: &Var| homes[var.0 as usize];
+        let home_of = |var: &Var| homes[*var];
         let taken: Vec<Home> = node.conflicts.iter().filter_map(home_of).collect();
         let allowed = |home: &Home| match *home {
             _ if taken.contains(home) => false,
@@ -88,7 +90,7 @@ pub fn allocate(code: &Code) -> Vec<Home> {
             Home::Spilled(_) => true,
         };
         let partners = node.partners.iter().filter_map(home_of);
-        let wanted_by_partners = node.partners.iter().flat_map(|var| &nodes[var.0 as usize].wanted);
+        let wanted_by_partners = node.partners.iter().flat_map(|var| &nodes[*var].wanted);
         let registers = wanted_by_partners.chain(&VOLATILE).chain(&PRESERVED);
         homes[var] = (partners.filter(|home| matches!(home, Home::Reg(_))))
             .chain(node.wanted.iter().chain(registers).copied().map(Home::Reg))
@@ -98,26 +100,26 @@ pub fn allocate(code: &Code) -> Vec<Home> {
     homes.into_iter().map(|home| home.unwrap_or(Home::Reg(Reg::R0))).collect()
 }
 
-fn graph(code: &Code) -> Vec<Node> {
-    let mut nodes = vec![Node::default(); code.vars as usize];
+fn graph(code: &Code) -> IndexVec<Var, Node> {
+    let mut nodes: IndexVec<Var, Node> = index_vec![Node::default(); code.vars as usize];
     let mut liveness = Liveness::new(code);
     for (step, _) in code.steps.iter().rev() {
         liveness.reach(step);
         for &dst in step.defined() {
-            nodes[dst.0 as usize].uses += 1;
+            nodes[dst].uses += 1;
             for &other in liveness.live.iter().chain(step.defined()).filter(|&&other| other != dst)
             {
-                nodes[dst.0 as usize].conflicts.push(other);
-                let node = &mut nodes[other.0 as usize];
+                nodes[dst].conflicts.push(other);
+                let node = &mut nodes[other];
                 node.conflicts.push(dst);
                 node.crosses_call |= matches!(step, Step::Call { .. });
                 node.crosses_exchange |= matches!(step, Step::CompareExchange { .. });
             }
         }
-        step.used().into_iter().for_each(|var| nodes[var.0 as usize].uses += 1);
+        step.used().into_iter().for_each(|var| nodes[var].uses += 1);
 
         let mut want = |operand: Operand, reg| {
-            operand.var().into_iter().for_each(|var| nodes[var.0 as usize].wanted.push(reg));
+            operand.var().into_iter().for_each(|var| nodes[var].wanted.push(reg));
         };
         match *step {
             Step::Params(ref params) => {
@@ -134,8 +136,8 @@ fn graph(code: &Code) -> Vec<Node> {
             | Step::Unary { dst, src, .. }
             | Step::Limit { dst, src, .. } => {
                 if let Some(src) = src.var() {
-                    nodes[dst.0 as usize].partners.push(src);
-                    nodes[src.0 as usize].partners.push(dst);
+                    nodes[dst].partners.push(src);
+                    nodes[src].partners.push(dst);
                 }
             }
             _ => {}

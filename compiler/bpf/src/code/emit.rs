@@ -1,8 +1,9 @@
 //! Turns steps into instructions, once each variable has a home.
 
 use super::allocate::{ARGUMENTS, Home};
-use super::{Address, Base, Callee, Code, Operand, Step, Unary, Var};
-use crate::asm::{self, Alu, Assembler, Atomic, Cond, Reg, Size, Source};
+use super::{Address, Base, Callee, Code, Label, Operand, Step, Unary, Var};
+use rtap_asm::{self as asm, Alu, Assembler, Atomic, Cond, Reg, Size, Source};
+use rtap_ir::IndexVec;
 
 /// For a result or a value that has no register.
 const FIRST: Reg = Reg::R4;
@@ -11,12 +12,12 @@ const SECOND: Reg = Reg::R5;
 
 struct Emitter<'a> {
     asm: Assembler,
-    homes: &'a [Home],
-    labels: Vec<asm::Label>,
+    homes: &'a IndexVec<Var, Home>,
+    labels: IndexVec<Label, asm::Label>,
     locals: u32,
 }
 
-pub fn emit(code: &Code, homes: &[Home]) -> Assembler {
+pub fn emit(code: &Code, homes: &IndexVec<Var, Home>) -> Assembler {
     let mut asm = Assembler::new();
     let words = homes.iter().map(|home| if let Home::Spilled(nth) = home { nth + 1 } else { 0 });
     let size = code.frame_size + 8 * words.max().unwrap_or(0);
@@ -59,7 +60,7 @@ impl Emitter<'_> {
             Step::Limit { dst, src, max, above } => {
                 let reg = self.start(dst, src);
                 if let Some(above) = above {
-                    self.asm.branch(Cond::Gt, reg, max as i32, self.labels[above.0 as usize]);
+                    self.asm.branch(Cond::Gt, reg, max as i32, self.labels[above]);
                 } else {
                     let within = self.asm.label();
                     self.asm.branch(Cond::Le, reg, max as i32, within);
@@ -105,11 +106,11 @@ impl Emitter<'_> {
                 }
                 self.keep(dst, Reg::R0);
             }
-            Step::Bind(label) => self.asm.bind(self.labels[label.0 as usize]),
-            Step::Jump(label) => self.asm.jump(self.labels[label.0 as usize]),
+            Step::Bind(label) => self.asm.bind(self.labels[label]),
+            Step::Jump(label) => self.asm.jump(self.labels[label]),
             Step::Branch { cond, a, b, to } => {
                 let (a, b) = (self.value(a, FIRST), self.source(b, SECOND));
-                self.asm.branch(cond, a, b, self.labels[to.0 as usize]);
+                self.asm.branch(cond, a, b, self.labels[to]);
             }
             Step::Return(value) => {
                 self.put(Reg::R0, value);
@@ -181,7 +182,7 @@ impl Emitter<'_> {
     }
 
     fn register(&self, var: Var) -> Option<Reg> {
-        match self.homes[var.0 as usize] {
+        match self.homes[var] {
             Home::Reg(reg) => Some(reg),
             Home::Spilled(_) => None,
         }
@@ -205,7 +206,7 @@ impl Emitter<'_> {
 
     /// Moves a result to its home.
     fn keep(&mut self, dst: Var, from: Reg) {
-        match self.homes[dst.0 as usize] {
+        match self.homes[dst] {
             Home::Reg(reg) => self.asm.address(reg, from, 0),
             Home::Spilled(nth) => {
                 self.asm.store(Size::U64, Reg::Frame, self.spill_offset(nth), from)
@@ -215,7 +216,7 @@ impl Emitter<'_> {
 
     fn put(&mut self, reg: Reg, operand: Operand) {
         match operand {
-            Operand::Var(var) => match self.homes[var.0 as usize] {
+            Operand::Var(var) => match self.homes[var] {
                 Home::Reg(from) => self.asm.address(reg, from, 0),
                 Home::Spilled(nth) => {
                     self.asm.load(Size::U64, reg, Reg::Frame, self.spill_offset(nth))

@@ -9,18 +9,20 @@ mod simplify;
 
 use rtap_ir::{MapId, Span};
 
-use crate::asm::{Alu, Assembler, Atomic, Cond, Helper, Routine, Size};
+use rtap_asm::{Alu, Assembler, Atomic, Cond, Helper, Routine, Size};
 
 /// The most bytes that are copied, and cleared, word by word. Above that a helper is faster.
 const INLINE_COPY: u32 = 64;
 const INLINE_CLEAR: u32 = 160;
 
-/// A variable, which may be assigned more than once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Var(u32);
+rtap_ir::id! {
+    /// A variable, which may be assigned more than once.
+    pub struct Var;
+}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Label(u32);
+rtap_ir::id! {
+    pub struct Label;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {

@@ -3,7 +3,8 @@
 
 use super::allocate::Liveness;
 use super::{Callee, Code, Label, Operand, Step};
-use crate::asm::Atomic;
+use rtap_asm::Atomic;
+use rtap_ir::{IndexVec, index_vec};
 
 pub fn simplify(code: &mut Code) {
     thread_flags(code);
@@ -18,15 +19,15 @@ pub fn simplify(code: &mut Code) {
 /// Finds where control really goes on from a place.
 struct Landings<'a> {
     code: &'a Code,
-    labels: Vec<usize>,
+    labels: IndexVec<Label, usize>,
 }
 
 impl Landings<'_> {
     fn of(code: &Code) -> Landings<'_> {
-        let mut labels = vec![0; code.labels as usize];
+        let mut labels: IndexVec<Label, usize> = index_vec![0; code.labels as usize];
         for (at, (step, _)) in code.steps.iter().enumerate() {
             if let Step::Bind(label) = step {
-                labels[label.0 as usize] = at;
+                labels[*label] = at;
             }
         }
         Landings { code, labels }
@@ -38,7 +39,7 @@ impl Landings<'_> {
         loop {
             match self.code.steps.get(at) {
                 Some((Step::Bind(label), _)) => (at, last) = (at + 1, Some(*label)),
-                Some((Step::Jump(label), _)) => at = self.labels[label.0 as usize],
+                Some((Step::Jump(label), _)) => at = self.labels[*label],
                 _ => return (at, last),
             }
         }
@@ -64,17 +65,17 @@ fn thread_flags(code: &mut Code) {
 }
 
 fn remove_unreachable(code: &mut Code) {
-    let mut targeted = vec![false; code.labels as usize];
+    let mut targeted: IndexVec<Label, bool> = index_vec![false; code.labels as usize];
     let mut reachable = true;
     code.steps.retain(|(step, _)| {
         if let Step::Bind(label) = step {
-            reachable |= targeted[label.0 as usize];
-            return targeted[label.0 as usize];
+            reachable |= targeted[*label];
+            return targeted[*label];
         }
         if !reachable {
             return false;
         }
-        step.target().into_iter().for_each(|label| targeted[label.0 as usize] = true);
+        step.target().into_iter().for_each(|label| targeted[label] = true);
         reachable = step.falls_through();
         true
     });
@@ -108,7 +109,7 @@ fn remove_unused(code: &mut Code) {
 
 fn shorten_jumps(code: &mut Code) {
     let landings = Landings::of(code);
-    let last_label = |label: Label| landings.past(landings.labels[label.0 as usize]).1;
+    let last_label = |label: Label| landings.past(landings.labels[label]).1;
     let finals: Vec<_> = code.steps.iter().map(|(step, _)| last_label(step.target()?)).collect();
     for ((step, _), last) in code.steps.iter_mut().zip(finals) {
         if let (Step::Jump(to) | Step::Branch { to, .. }, Some(last)) = (step, last) {

@@ -5,9 +5,9 @@ use rtap_ir::{BinaryOp, Extractor, Field, GlobalId, Histogram, Statistics, Value
 
 use super::arithmetic::{apply, magnitude, with_sign};
 use super::{Lowering, Shared, count};
-use crate::Refusal;
-use crate::asm::{Alu, Cond, Size};
 use crate::code::{Address, Code, Operand, args};
+use rtap_asm::{Alu, Cond, Size};
+use rtap_diagnostic::Diagnostic;
 
 /// Each try to raise an extreme fails only if another CPU has raised it meanwhile.
 const RAISE_TRIES: usize = 12;
@@ -117,7 +117,7 @@ impl Lowering<'_> {
     }
 
     /// The offset of a field, and the buckets that it has.
-    fn field(&self, id: GlobalId, field: Field) -> Result<(u32, u32), Refusal> {
+    fn field(&self, id: GlobalId, field: Field) -> Result<(u32, u32), Diagnostic> {
         let found = self.module[id].statistics().and_then(|statistics| {
             let start = offset(statistics, field)?;
             let Field::Bucket(nth) = field else { return Some((start, 1)) };
@@ -133,7 +133,7 @@ impl Lowering<'_> {
         field: Field,
         bucket: Option<Value>,
         result: Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Diagnostic> {
         let (start, buckets) = self.field(id, field)?;
         let number = self.number_in(id, keys, |this, row| {
             let mut word = row + start;
@@ -156,7 +156,7 @@ impl Lowering<'_> {
         keys: &[Value],
         nth: u8,
         result: Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Diagnostic> {
         let (start, buckets) = self.field(id, Field::Bucket(nth))?;
         let bytes = (8 * buckets).min(self.bound(result));
         let to = self.room(result, self.type_of(result).stored_size(), true);

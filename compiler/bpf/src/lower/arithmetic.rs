@@ -4,8 +4,8 @@
 use rtap_ir::{BinaryOp, Inst, Value};
 
 use super::Lowering;
-use crate::asm::{Alu, Cond};
 use crate::code::{Code, Label, Operand, Unary};
+use rtap_asm::{Alu, Cond};
 
 impl Lowering<'_> {
     pub(super) fn binary(&mut self, op: BinaryOp, inst: &Inst) {
@@ -22,7 +22,7 @@ impl Lowering<'_> {
 
     /// Jumps to `otherwise` if `condition`, that of the current block's branch, is 0.
     pub(super) fn branch_unless(&mut self, condition: Value, otherwise: Label) {
-        let compared = self.known_at_ends[self.block.0 as usize].compared;
+        let compared = self.known_at_ends[self.block].compared;
         match (self.fused_comparison(condition), compared) {
             (Some(fails), Some([a, b])) => self.code.branch(fails, a, b, otherwise),
             _ => {
@@ -35,7 +35,7 @@ impl Lowering<'_> {
     /// If `value` is a comparison that only the current block's branch uses: when it is false.
     fn fused_comparison(&self, value: Value) -> Option<Cond> {
         let block = &self.function[self.block];
-        if self.flow.uses[value.0 as usize] != 1 || block.terminator.operands() != [value] {
+        if self.flow.uses[value] != 1 || block.terminator.operands() != [value] {
             return None;
         }
         let inst = block.insts.iter().rev().find(|inst| inst.results == [value])?;

@@ -1,17 +1,21 @@
 //! The intrinsics: the probe's context, the current task, memory and stacks.
 
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::x86_64::THREAD_STATUS_OFFSET;
+
 use rtap_ir::{Attach, BinaryOp, Event, Inst, Intrinsic, Op, ProgramKind, Value};
 
 use super::{Lowering, control, count};
-use crate::Refusal;
-use crate::asm::{Alu, Atomic, Cond, Helper, Size};
 use crate::code::{Address, Operand, Unary, Var, args};
 use crate::stacks::{self, Request, TaskOrigin};
+use rtap_asm::{Alu, Atomic, Cond, Helper, Size};
+use rtap_diagnostic::Diagnostic;
 
 impl Lowering<'_> {
-    pub(super) fn intrinsic(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Refusal> {
+    pub(super) fn intrinsic(
+        &mut self,
+        intrinsic: Intrinsic,
+        inst: &Inst,
+    ) -> Result<(), Diagnostic> {
         use Intrinsic as I;
         let (args, results, context) = (&inst.args, &inst.results, self.frame.context);
         let number: Operand = match intrinsic {
@@ -75,7 +79,7 @@ impl Lowering<'_> {
     }
 
     /// Those that do not give just one number.
-    fn other_intrinsic(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Refusal> {
+    fn other_intrinsic(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Diagnostic> {
         use Intrinsic as I;
         let (args, results) = (&inst.args, &inst.results);
         match intrinsic {
@@ -124,7 +128,7 @@ impl Lowering<'_> {
         *self.known.task.get_or_insert_with(|| self.code.query(Helper::GetCurrentTaskBtf, args![]))
     }
 
-    fn fixed(&self, value: Value) -> Result<u32, Refusal> {
+    fn fixed(&self, value: Value) -> Result<u32, Diagnostic> {
         let small = self.constant(value).and_then(|constant| u16::try_from(constant).ok());
         small.map(u32::from).ok_or_else(|| {
             self.refusal("in a kernel handler, this argument must be a small constant".into())
@@ -159,18 +163,19 @@ impl Lowering<'_> {
         self.definition(value).is_some_and(|inst| inst.op == Op::Intrinsic(Intrinsic::CurrentTask))
     }
 
-    fn read_number(&mut self, helper: Helper, inst: &Inst) -> Result<(), Refusal> {
+    fn read_number(&mut self, helper: Helper, inst: &Inst) -> Result<(), Diagnostic> {
         let bytes = self.fixed(inst.args[1])?;
         let size = Size::of(bytes.into())
             .ok_or_else(|| self.refusal(format!("a number has 1, 2, 4 or 8 bytes, not {bytes}")))?;
+        let status_offset = self.module.architecture.compat_syscall.offset;
         let is_status = self.definition(inst.args[0]).is_some_and(|sum| {
             sum.op == Op::Binary(BinaryOp::Add)
                 && self.is_current_task(sum.args[0])
-                && self.constant(sum.args[1]) == Some(THREAD_STATUS_OFFSET)
+                && self.constant(sum.args[1]) == Some(status_offset)
         });
         if is_status && (helper, size) == (Helper::ProbeReadKernel, Size::U32) {
             let task = self.current_task();
-            let status = self.code.load_sized(size, task.at(THREAD_STATUS_OFFSET as u32));
+            let status = self.code.load_sized(size, task.at(status_offset as u32));
             self.define(inst.results[0], status);
             self.define(inst.results[1], 1);
             return Ok(());
@@ -216,7 +221,7 @@ impl Lowering<'_> {
         self.define(ok, flag);
     }
 
-    fn capture(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Refusal> {
+    fn capture(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Diagnostic> {
         let task = match inst.args.first().and_then(|&task| self.definition(task)) {
             _ if intrinsic != Intrinsic::TaskStack || self.is_current_task(inst.args[0]) => {
                 TaskOrigin::Current
@@ -249,7 +254,7 @@ impl Lowering<'_> {
     }
 
     /// Ends the handler, whether or not the slot has a program.
-    fn dispatch(&mut self, table: Value, slot: Value) -> Result<(), Refusal> {
+    fn dispatch(&mut self, table: Value, slot: Value) -> Result<(), Diagnostic> {
         if self.flow.nest(self.block).is_some() {
             return Err(self.fault("a dispatch inside a loop"));
         }

@@ -10,9 +10,9 @@ use rtap_ir::{BlockId, Edge, Terminator, Type, Value};
 use super::scratch::{GATE, RESUME};
 use super::storage::Place;
 use super::{Frame, Lowering, control, count};
-use crate::Refusal;
-use crate::asm::{Cond, Helper, Routine};
 use crate::code::{Code, Label, Operand, args};
+use rtap_asm::{Cond, Helper, Routine};
+use rtap_diagnostic::Diagnostic;
 
 /// The most turns that `bpf_loop` makes.
 const MAX_TURNS: u32 = 1 << 23;
@@ -41,7 +41,7 @@ pub struct Nest {
 }
 
 impl Lowering<'_> {
-    pub(super) fn handler(&mut self) -> Result<(), Refusal> {
+    pub(super) fn handler(&mut self) -> Result<(), Diagnostic> {
         let open = self.code.label();
         self.code.span = self.function.span;
         self.code.load_into(self.gate, control(abi::GATE));
@@ -54,7 +54,7 @@ impl Lowering<'_> {
 
         for id in self.function.block_ids() {
             self.block = id;
-            self.position = self.flow.starts[id.0 as usize];
+            self.position = self.flow.starts[id];
             match self.flow.nest(id) {
                 None => self.body()?,
                 Some(header) => self.body_in_loop(header)?,
@@ -95,7 +95,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn body(&mut self) -> Result<(), Refusal> {
+    fn body(&mut self) -> Result<(), Diagnostic> {
         let (function, id) = (self.function, self.block);
         let label = self.block_label(id);
         self.code.bind(label);
@@ -105,7 +105,7 @@ impl Lowering<'_> {
             self.instruction(inst)?;
             self.position += 1;
         }
-        self.known_at_ends[id.0 as usize] = std::mem::take(&mut self.known);
+        self.known_at_ends[id] = std::mem::take(&mut self.known);
         match &function[id].terminator {
             Terminator::Jump(edge) => self.edge(edge),
             Terminator::Branch { condition, then, otherwise } => {
@@ -154,7 +154,7 @@ impl Lowering<'_> {
 
     fn pass_arguments(&mut self, edge: &Edge) {
         let params = &self.function[edge.to].params;
-        let live = &self.flow.live_in[edge.to.0 as usize];
+        let live = &self.flow.live_in[edge.to];
         let pairs = params.iter().copied().zip(edge.args.iter().copied());
         let moves: Vec<(Value, Value)> =
             pairs.filter(|(param, arg)| param != arg && live.contains(param)).collect();
@@ -168,8 +168,8 @@ impl Lowering<'_> {
         }
         for &(param, arg) in moves.iter().filter(|(_, arg)| !params.contains(arg)) {
             let ty = self.type_of(param);
-            if ty == Type::Long && !self.plan.in_scratch[param.0 as usize] {
-                let place = &mut self.places[param.0 as usize];
+            if ty == Type::Long && !self.plan.in_scratch[param] {
+                let place = &mut self.places[param];
                 let var = match *place.get_or_insert_with(|| Place::Operand(self.code.var().into()))
                 {
                     Place::Operand(Operand::Var(var)) => var,
@@ -185,7 +185,7 @@ impl Lowering<'_> {
         saved.into_iter().for_each(|(param, copy, ty)| self.read(param, copy, ty));
     }
 
-    fn body_in_loop(&mut self, header: BlockId) -> Result<(), Refusal> {
+    fn body_in_loop(&mut self, header: BlockId) -> Result<(), Diagnostic> {
         self.scratch();
         if self.block == header {
             self.open_nest(header);

@@ -4,8 +4,8 @@ use rtap_ir::abi::{self, Loss};
 use rtap_ir::{GlobalId, Home, KeyMask, MapId, MapKind, MapRole, Value};
 
 use super::{Lowering, control, count};
-use crate::asm::{Alu, BPF_NOEXIST, Cond, Helper};
 use crate::code::{Address, Code, Label, Operand, Var, args};
+use rtap_asm::{Alu, BPF_NOEXIST, Cond, Helper};
 
 /// Each remembered pointer may be null, which doubles the verifier's work while it is kept.
 const REMEMBERED: usize = 3;
@@ -43,9 +43,9 @@ pub struct Outcomes {
 impl Lowering<'_> {
     /// Starts a block with what all of its predecessors know.
     pub(super) fn inherit_known(&mut self) {
-        let index = self.block.0 as usize;
-        let from = self.flow.predecessors[index].iter().filter(|_| !self.plan.barriers[index]);
-        let ends = from.map(|from| self.known_at_ends[from.0 as usize].clone());
+        let block = self.block;
+        let from = self.flow.predecessors[block].iter().filter(|_| !self.plan.barriers[block]);
+        let ends = from.map(|from| self.known_at_ends[*from].clone());
         let common = ends.reduce(|mut common, other| {
             common.elements.retain(|element| other.elements.contains(element));
             Known { task: common.task.filter(|_| common.task == other.task), ..common }
@@ -179,8 +179,7 @@ impl Lowering<'_> {
         if let Home::Changes { small_keys: true, .. } = global.home {
             self.try_small_key(id, keys[0], pointer, found);
         }
-        let look_first =
-            recalled.is_none() && !(stored.is_some() && self.usage[id.0 as usize].transient);
+        let look_first = recalled.is_none() && !(stored.is_some() && self.usage[id].transient);
         let key = self.key(id, keys);
         self.with_map(id, |this, map| {
             if look_first {

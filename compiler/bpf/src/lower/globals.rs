@@ -4,12 +4,12 @@ use rtap_ir::{GlobalId, Holds, Home, Inst, KeyMask, Op, Type, Value, abi};
 
 use super::elements::{Outcomes, remove};
 use super::{Lowering, control};
-use crate::Refusal;
-use crate::asm::{Alu, BPF_ANY, Cond};
 use crate::code::{Address, Operand, Var};
+use rtap_asm::{Alu, BPF_ANY, Cond};
+use rtap_diagnostic::Diagnostic;
 
 impl Lowering<'_> {
-    pub(super) fn global_operation(&mut self, id: GlobalId, inst: &Inst) -> Result<(), Refusal> {
+    pub(super) fn global_operation(&mut self, id: GlobalId, inst: &Inst) -> Result<(), Diagnostic> {
         let global = &self.module[id];
         let mask = inst.op.keys(global.keys.len());
         let (keys, rest) = inst.args.split_at(mask.count());
@@ -77,7 +77,7 @@ impl Lowering<'_> {
     }
 
     /// A string that is longer than its column could be there would be cut, and taken for another.
-    fn check_bounds(&self, id: GlobalId, mask: KeyMask, inst: &Inst) -> Result<(), Refusal> {
+    fn check_bounds(&self, id: GlobalId, mask: KeyMask, inst: &Inst) -> Result<(), Diagnostic> {
         let global = &self.module[id];
         let stored = match (&inst.op, &global.holds) {
             (Op::Store(_), Holds::Value(ty)) => Some(*ty),
@@ -93,7 +93,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn slot_operation(&mut self, slot: Address, inst: &Inst) -> Result<(), Refusal> {
+    fn slot_operation(&mut self, slot: Address, inst: &Inst) -> Result<(), Diagnostic> {
         match inst.op {
             Op::Load(_) => self.read(inst.results[0], slot, Type::Long),
             Op::Delete(..) => self.code.store(slot, 0),
@@ -186,8 +186,7 @@ impl Lowering<'_> {
 
     /// Whether nothing else can change an element while this handler does.
     pub(super) fn is_exclusive(&self, id: GlobalId) -> bool {
-        matches!(self.module[id].home, Home::Changes { per_cpu: true, .. })
-            && !self.usage[id.0 as usize].nests
+        matches!(self.module[id].home, Home::Changes { per_cpu: true, .. }) && !self.usage[id].nests
     }
 
     /// Adds to a word of an element, and gives what it held.

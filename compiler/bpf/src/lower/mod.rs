@@ -17,8 +17,8 @@ mod walks;
 
 use rtap_ir::abi::Loss;
 use rtap_ir::{
-    BlockId, BpfProgram, Function, GlobalId, Inst, KeyMask, MapId, Module, Op, Order, Unit, Value,
-    abi,
+    BlockId, BpfProgram, Function, GlobalId, IndexVec, Inst, KeyMask, MapId, Module, Op, Order,
+    Span, Unit, Value, abi,
 };
 use rustc_hash::FxHashMap;
 
@@ -26,14 +26,14 @@ use self::control::{Exits, Nest};
 use self::elements::Known;
 use self::output::Batch;
 use self::storage::{Arena, Place};
-use crate::Refusal;
-use crate::asm::{Atomic, Excess, Linker, Routine};
 use crate::code::{Address, Code, Label, Var};
 use crate::flow::{Flow, Position};
 use crate::maps::Maps;
 use crate::plan::{Plan, StackBudget};
 use crate::stacks::{Capture, Request};
-use crate::usage::Usage;
+use crate::usage::Usages;
+use rtap_asm::{Atomic, Excess, Linked, Linker, Routine};
+use rtap_diagnostic::Diagnostic;
 
 /// The most scratch that one handler may take. There are several slots of it for each CPU.
 const MAX_SCRATCH: u32 = 1 << 20;
@@ -42,19 +42,18 @@ const MAX_SCRATCH: u32 = 1 << 20;
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub module: &'a Module,
-    pub usage: &'a [Usage],
+    pub usage: &'a Usages,
     pub unit: &'a Unit,
     pub flow: &'a Flow,
 }
 
-pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Refusal> {
+pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Diagnostic> {
     let function = &input.unit.function;
     let mut budgets = StackBudget::ALL.into_iter().peekable();
     while let Some(budget) = budgets.next() {
         let plan = Plan::of(function, input.flow, budget);
         // Only lowering shows which blocks use scratch. If any does, it is done again with that known.
-        let mut lowering =
-            Lowering::new(input, &plan, budget, maps, vec![false; function.blocks.len()]);
+        let mut lowering = Lowering::new(input, &plan, budget, maps, function.per_block(false));
         lowering.handler()?;
         if lowering.scratch_users.contains(&true) {
             let holders = scratch::holders(function, input.flow, &lowering.scratch_users);
@@ -88,16 +87,13 @@ pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Refusal> {
     unreachable!("the last budget gives a program or a refusal")
 }
 
-fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Refusal {
-    Refusal {
-        span: function.span,
-        message: format!("this handler needs {needed} {what}, and a BPF program can have {limit}"),
-        notes: vec![
-            "all the handlers of one event, and the functions that they call, make one program"
-                .into(),
-            "record the data here, and move the rest of the work to a timer or to `end`".into(),
-        ],
-    }
+fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Diagnostic {
+    Diagnostic::error(format!(
+        "this handler needs {needed} {what}, and a BPF program can have {limit}"
+    ))
+    .at(function.span)
+    .note("all the handlers of one event, and the functions that they call, make one program")
+    .note("record the data here, and move the rest of the work to a timer or to `end`")
 }
 
 /// The routines that a program has at most one of.
@@ -130,7 +126,7 @@ impl Frame {
 
 struct Lowering<'a> {
     module: &'a Module,
-    usage: &'a [Usage],
+    usage: &'a Usages,
     unit: &'a Unit,
     function: &'a Function,
     flow: &'a Flow,
@@ -152,15 +148,15 @@ struct Lowering<'a> {
 
     gate: Var,
     gate_in_scratch: bool,
-    places: Vec<Option<Place>>,
+    places: IndexVec<Value, Option<Place>>,
     known: Known,
-    known_at_ends: Vec<Known>,
+    known_at_ends: IndexVec<BlockId, Known>,
     batch: Batch,
 
     scratch_arena: Arena,
     overreach: u32,
-    scratch_users: Vec<bool>,
-    scratch_holders: Vec<bool>,
+    scratch_users: IndexVec<BlockId, bool>,
+    scratch_holders: IndexVec<BlockId, bool>,
 }
 
 impl<'a> Lowering<'a> {
@@ -169,7 +165,7 @@ impl<'a> Lowering<'a> {
         plan: &'a Plan,
         budget: StackBudget,
         maps: &'a mut Maps,
-        scratch_holders: Vec<bool>,
+        scratch_holders: IndexVec<BlockId, bool>,
     ) -> Lowering<'a> {
         let function = &unit.function;
         let (mut code, [context]) = Code::new();
@@ -198,18 +194,18 @@ impl<'a> Lowering<'a> {
             block: BlockId(0),
             position: 0,
             gate_in_scratch: plan.barriers.contains(&true),
-            places: vec![None; function.types.len()],
+            places: function.per_value(None),
             known: Known::default(),
-            known_at_ends: vec![Known::default(); function.blocks.len()],
+            known_at_ends: function.per_block(Known::default()),
             batch,
             scratch_arena,
             overreach: 0,
-            scratch_users: vec![false; function.blocks.len()],
+            scratch_users: function.per_block(false),
             scratch_holders,
         }
     }
 
-    fn instruction(&mut self, inst: &Inst) -> Result<(), Refusal> {
+    fn instruction(&mut self, inst: &Inst) -> Result<(), Diagnostic> {
         match inst.op {
             Op::Const(_) | Op::Text(_) => {}
             Op::Binary(op) => self.binary(op, inst),
@@ -260,17 +256,29 @@ impl<'a> Lowering<'a> {
         for (routine, code) in self.written {
             self.linker.complete(routine, code.assemble());
         }
-        self.linker.link(self.code.assemble(), self.unit)
+        let Linked { code, mut spans, subprograms } = self.linker.link(self.code.assemble())?;
+        let Unit { function, kind, attach } = self.unit;
+        spans
+            .iter_mut()
+            .filter(|span| **span == Span::default())
+            .for_each(|span| *span = function.span);
+        Ok(BpfProgram {
+            name: function.name.clone(),
+            kind: *kind,
+            attach: attach.clone(),
+            code,
+            spans,
+            subprograms,
+        })
     }
 
-    fn refusal(&self, message: String) -> Refusal {
-        Refusal { span: self.code.span, message, notes: Vec::new() }
+    fn refusal(&self, message: String) -> Diagnostic {
+        Diagnostic::error(message).at(self.code.span)
     }
 
     /// IR that breaks its own rules.
-    fn fault(&self, what: &str) -> Refusal {
-        let notes = vec!["this is a bug in rtap: please report it, with the script".into()];
-        Refusal { notes, ..self.refusal(format!("internal error: {what}")) }
+    fn fault(&self, what: &str) -> Diagnostic {
+        Diagnostic::bug(what).at(self.code.span)
     }
 }
 

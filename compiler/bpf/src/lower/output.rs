@@ -1,13 +1,13 @@
 //! Terms, and their way to userspace.
 
 use rtap_ir::abi::{self, Loss, TermLayout};
-use rtap_ir::{Function, FunctionId, Op, Type, Value};
+use rtap_ir::{BlockId, Function, FunctionId, IndexVec, Op, Type, Value};
 
 use super::scratch::{HEADER_SIZE, PENDING};
 use super::{Lowering, Shared, control, count};
-use crate::asm::{Alu, Cond, Helper, Size};
 use crate::code::{Address, Code, Operand, args};
 use crate::flow::Flow;
+use rtap_asm::{Alu, Cond, Helper, Size};
 
 /// The most output that a handler holds back.
 const MAX_BATCH: u32 = 32 << 10;
@@ -23,46 +23,47 @@ const BPF_RB_FORCE_WAKEUP: i32 = 2;
 /// The output that a handler gathers in scratch, after the slot's header, to send as one record.
 pub struct Batch {
     /// For each block, whether what it emits may have company in the same run.
-    gathers: Vec<bool>,
+    gathers: IndexVec<BlockId, bool>,
     pub capacity: u32,
     may_fill: bool,
 }
 
 impl Batch {
     pub fn of(function: &Function, flow: &Flow) -> Batch {
-        let sizes = |block: usize| {
+        let sizes = |block: BlockId| {
             let emits =
                 function.blocks[block].insts.iter().filter(|inst| matches!(inst.op, Op::Emit(_)));
             emits.map(|inst| {
                 record_size(TermLayout::of(inst.args.iter().map(|&arg| function.type_of(arg))))
             })
         };
-        let blocks = function.blocks.len();
-        let mut emits: Vec<usize> = (0..blocks).map(|block| sizes(block).count()).collect();
+        let mut emits: IndexVec<BlockId, usize> =
+            function.block_ids().map(|block| sizes(block).count()).collect();
         // A loop that emits counts as emitting many times, in each of its blocks.
         let looping: Vec<_> = function
             .block_ids()
-            .filter(|id| emits[id.0 as usize] > 0)
+            .filter(|id| emits[*id] > 0)
             .filter_map(|id| flow.nest(id))
             .collect();
         for id in function
             .block_ids()
             .filter(|&id| flow.nest(id).is_some_and(|nest| looping.contains(&nest)))
         {
-            emits[id.0 as usize] = 2;
+            emits[id] = 2;
         }
-        let (mut before, mut after) = (vec![false; blocks], vec![false; blocks]);
-        for (block, from) in flow.predecessors.iter().enumerate() {
-            before[block] =
-                from.iter().any(|from| before[from.0 as usize] || emits[from.0 as usize] > 0);
+        let (mut before, mut after) = (function.per_block(false), function.per_block(false));
+        for (block, from) in flow.predecessors.iter_enumerated() {
+            before[block] = from.iter().any(|from| before[*from] || emits[*from] > 0);
         }
-        for (block, from) in flow.predecessors.iter().enumerate().rev() {
+        for (block, from) in flow.predecessors.iter_enumerated().rev() {
             let emitting = after[block] || emits[block] > 0;
-            from.iter().for_each(|from| after[from.0 as usize] |= emitting);
+            from.iter().for_each(|from| after[*from] |= emitting);
         }
-        let gathers: Vec<bool> =
-            (0..blocks).map(|block| emits[block] > 1 || before[block] || after[block]).collect();
-        let gathered = || (0..blocks).filter(|&block| gathers[block]).flat_map(sizes);
+        let gathers: IndexVec<BlockId, bool> = function
+            .block_ids()
+            .map(|block| emits[block] > 1 || before[block] || after[block])
+            .collect();
+        let gathered = || function.block_ids().filter(|&block| gathers[block]).flat_map(sizes);
         let may_fill = !looping.is_empty() || gathered().sum::<u32>() > MAX_BATCH;
         let capacity =
             if may_fill { gathered().fold(MAX_BATCH, u32::max) } else { gathered().sum() };
@@ -92,7 +93,7 @@ impl Lowering<'_> {
 
     pub(super) fn emit(&mut self, recipe: FunctionId, args: &[Value]) {
         let layout = self.layout(args);
-        if !self.batch.gathers[self.block.0 as usize] {
+        if !self.batch.gathers[self.block] {
             let record = self.temporary(record_size(layout));
             return self.write_term(record, recipe, args, layout.bound(), |this, length| {
                 let length = this.whole_words(length, layout);

@@ -7,8 +7,8 @@ use rtap_ir::{Global, GlobalId, KeyMask, MapId, Value};
 use super::elements::remove;
 use super::scratch::WORK;
 use super::{Lowering, Shared};
-use crate::asm::{Alu, Cond, Helper, Routine};
 use crate::code::{Address, Code, Label, Operand, Var, args};
+use rtap_asm::{Alu, Cond, Helper, Routine};
 
 /// The elements that the scans in one run's loops may visit: about a second's work.
 const MAX_WORK: u32 = 1 << 25;

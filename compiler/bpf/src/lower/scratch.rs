@@ -1,13 +1,13 @@
 //! Scratch slots: which blocks hold one, and claiming and releasing it.
 
 use rtap_ir::abi::Loss;
-use rtap_ir::{BlockId, Function};
+use rtap_ir::{BlockId, Function, IndexVec};
 
 use super::{Lowering, Shared};
-use crate::asm::{Alu, Cond, Helper, Size};
 use crate::code::{Address, Code, args};
 use crate::flow::Flow;
 use crate::maps::SCRATCH_SLOTS;
+use rtap_asm::{Alu, Cond, Helper, Size};
 
 // A slot starts with these words.
 const CLAIMED: u32 = 0;
@@ -21,15 +21,19 @@ pub const RESUME: u32 = 32;
 pub const HEADER_SIZE: u32 = 40;
 
 /// Which blocks hold a slot, given those that use one: from a first use to the last one.
-pub fn holders(function: &Function, flow: &Flow, users: &[bool]) -> Vec<bool> {
-    let mut needed = users.to_vec();
+pub fn holders(
+    function: &Function,
+    flow: &Flow,
+    users: &IndexVec<BlockId, bool>,
+) -> IndexVec<BlockId, bool> {
+    let mut needed = users.clone();
     for id in function.block_ids().rev() {
-        let later = function[id].terminator.successors().any(|next| needed[next.0 as usize]);
-        needed[id.0 as usize] |= later;
+        let later = function[id].terminator.successors().any(|next| needed[next]);
+        needed[id] |= later;
     }
-    let mut holders = users.to_vec();
-    for (index, from) in flow.predecessors.iter().enumerate() {
-        let inherited = from.iter().any(|from| holders[from.0 as usize]);
+    let mut holders = users.clone();
+    for (index, from) in flow.predecessors.iter_enumerated() {
+        let inherited = from.iter().any(|from| holders[*from]);
         holders[index] |= needed[index] && inherited;
     }
     holders
@@ -38,12 +42,12 @@ pub fn holders(function: &Function, flow: &Flow, users: &[bool]) -> Vec<bool> {
 impl Lowering<'_> {
     /// The start of the slot.
     pub(super) fn scratch(&mut self) -> Address {
-        self.scratch_users[self.block.0 as usize] = true;
+        self.scratch_users[self.block] = true;
         self.frame.scratch.at(0)
     }
 
     pub(super) fn holds_scratch(&self, block: BlockId) -> bool {
-        self.scratch_holders[block.0 as usize]
+        self.scratch_holders[block]
     }
 
     pub(super) fn claim_scratch(&mut self) {

@@ -3,8 +3,8 @@
 use rtap_ir::{GlobalId, MapRole, Value, abi};
 
 use super::Lowering;
-use crate::asm::{Cond, Helper};
 use crate::code::{Label, Var, args};
+use rtap_asm::{Cond, Helper};
 
 impl Lowering<'_> {
     /// Jumps to `found` with `pointer` set if the key is small, and carries on if it is not.

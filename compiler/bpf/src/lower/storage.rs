@@ -7,9 +7,9 @@ use rtap_ir::abi::TermLayout;
 use rtap_ir::{Op, Text, Type, Value};
 
 use super::Lowering;
-use crate::asm::Alu;
 use crate::code::{Address, Base, Operand};
 use crate::flow::Position;
+use rtap_asm::Alu;
 
 /// The largest buffer that goes on the stack.
 const MAX_ON_STACK: u32 = 160;
@@ -81,7 +81,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn long(&mut self, value: Value) -> Operand {
-        match (self.constant(value), self.places[value.0 as usize]) {
+        match (self.constant(value), self.places[value]) {
             (Some(constant), _) => constant.into(),
             (None, Some(Place::Operand(operand))) => operand,
             (None, _) => {
@@ -92,11 +92,11 @@ impl Lowering<'_> {
     }
 
     pub(super) fn define(&mut self, value: Value, operand: impl Into<Operand>) {
-        if self.plan.in_scratch[value.0 as usize] {
+        if self.plan.in_scratch[value] {
             let home = self.address(value);
             self.code.store(home, operand);
         } else {
-            self.places[value.0 as usize] = Some(Place::Operand(operand.into()));
+            self.places[value] = Some(Place::Operand(operand.into()));
         }
     }
 
@@ -111,11 +111,10 @@ impl Lowering<'_> {
 
     /// The same, with a size of its own, and in scratch if `in_map`.
     pub(super) fn room(&mut self, value: Value, bytes: u32, in_map: bool) -> Address {
-        let index = value.0 as usize;
-        let place = self.places[index].unwrap_or_else(|| {
-            self.allocate(bytes, self.flow.ends[index], in_map || self.plan.in_scratch[index])
+        let place = self.places[value].unwrap_or_else(|| {
+            self.allocate(bytes, self.flow.ends[value], in_map || self.plan.in_scratch[value])
         });
-        self.places[index] = Some(place);
+        self.places[value] = Some(place);
         self.locate(place)
     }
 
@@ -172,7 +171,7 @@ impl Lowering<'_> {
     pub(super) fn blank_string(&mut self, value: Value, in_map: bool) -> Address {
         let size = self.type_of(value).stored_size();
         let address = self.room(value, size, in_map);
-        if address.on_stack() || self.plan.padded[value.0 as usize] {
+        if address.on_stack() || self.plan.padded[value] {
             self.code.clear(address, size);
         } else {
             self.code.store(address, 0);

@@ -5,8 +5,8 @@ use rtap_ir::{BinaryOp, Op, Value};
 
 use super::arithmetic::apply;
 use super::{Lowering, Shared};
-use crate::asm::{Alu, Cond, Helper, Size};
 use crate::code::{Address, Code, Operand, Unary, args};
+use rtap_asm::{Alu, Cond, Helper, Size};
 
 /// The most words that a test for equality compares in line.
 const INLINE_WORDS: u32 = 4;
@@ -150,7 +150,7 @@ impl Lowering<'_> {
                 && self.constant(inst.args[1]) == Some(0)
         });
         let branches = usize::from(block.terminator.operands() == [value]);
-        tests.count() + branches == self.flow.uses[value.0 as usize] as usize
+        tests.count() + branches == self.flow.uses[value] as usize
     }
 
     pub(super) fn digits(&mut self, value: Value, radix: i64, upper: bool, result: Value) {

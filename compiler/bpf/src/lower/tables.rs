@@ -3,8 +3,8 @@
 use rtap_ir::{Table, TableId, Value};
 
 use super::Lowering;
-use crate::asm::{Alu, Helper, Size};
 use crate::code::{Operand, Var, args};
+use rtap_asm::{Alu, Helper, Size};
 
 impl Lowering<'_> {
     pub(super) fn table(&mut self, table: TableId, index: Value, result: Value) {

@@ -9,9 +9,9 @@ use rtap_ir::{Global, GlobalId, Holds, Inst, KeyMask, MapId, Op, Order, SortBy, 
 use super::aggregates::extractor;
 use super::scans::{Visit, charge};
 use super::{Lowering, Shared};
-use crate::Refusal;
-use crate::asm::{Alu, Cond, Helper, Routine};
 use crate::code::{Address, Code, Label, Operand, Unary, args};
+use rtap_asm::{Alu, Cond, Helper, Routine};
+use rtap_diagnostic::Diagnostic;
 
 const BATCH_BYTES: u32 = 8 << 10;
 const MIN_BATCH_ROWS: u32 = 16;
@@ -260,7 +260,7 @@ impl Lowering<'_> {
         self.write_columns(cursor + FILTER, id, mask, keys);
     }
 
-    pub(super) fn step(&mut self, id: GlobalId, inst: &Inst) -> Result<(), Refusal> {
+    pub(super) fn step(&mut self, id: GlobalId, inst: &Inst) -> Result<(), Diagnostic> {
         let Some(&Inst { op: Op::Walk(_, mask, order), .. }) = self.definition(inst.args[0]) else {
             return Err(self.fault("a cursor that no walk made"));
         };
@@ -278,7 +278,7 @@ impl Lowering<'_> {
             this.code.set(more, advanced);
         });
         for (column, &key) in inst.results[1..].iter().enumerate() {
-            if self.flow.uses[key.0 as usize] == 0 {
+            if self.flow.uses[key] == 0 {
                 continue;
             }
             let (from, ty) =

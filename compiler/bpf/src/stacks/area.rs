@@ -7,10 +7,10 @@ use rtap_ir::stacks::{FileKey, MAX_NODES, Member, MemberOffsets, NODE_ROWS, Plac
 use rtap_ir::{BpfMap, MapKind, MapRole};
 
 use super::work::{Builder, TREE_NODE_BYTES, Variable, WORK};
-use crate::asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
-use crate::asm::Size::{U32, U64};
-use crate::asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine, Source};
 use crate::maps::Maps;
+use rtap_asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
+use rtap_asm::Size::{U32, U64};
+use rtap_asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine, Source};
 
 /// A pointer to a node has the node's type in these bits.
 const TYPE_BITS: i32 = 0xf << 3;

@@ -4,9 +4,9 @@ use rtap_ir::stacks::{HEADER_WORDS, TRUNCATED};
 use rtap_ir::{Intrinsic, Limits, ProgramKind, abi};
 
 use super::{Request, TaskOrigin};
-use crate::asm::Reg::{R0, R1, R2, R3, R4, R6, R7};
-use crate::asm::Size::U64;
-use crate::asm::{Alu, Assembler, Cond, Helper};
+use rtap_asm::Reg::{R0, R1, R2, R3, R4, R6, R7};
+use rtap_asm::Size::U64;
+use rtap_asm::{Alu, Assembler, Cond, Helper};
 
 /// The default of `kernel.perf_event_max_stack`, where the kernel stops.
 const KERNEL_MAX_FRAMES: i32 = 127;

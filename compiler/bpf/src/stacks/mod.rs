@@ -8,8 +8,8 @@ mod work;
 use rtap_ir::stacks::Member;
 use rtap_ir::{Intrinsic, Module, Unit};
 
-use crate::asm::{Linker, Routine};
 use crate::maps::Maps;
+use rtap_asm::{Linker, Routine};
 
 /// What a handler asks for. Each distinct request is made once for a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,14 +2,14 @@
 
 use rtap_ir::Module;
 use rtap_ir::stacks::{self, HEADER_WORDS, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
-use rtap_ir::x86_64::Register;
+use rtap_ir::x86_64;
 
 use super::area;
 use super::work::{Builder, Variable, WORK};
-use crate::asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
-use crate::asm::Size::{U16, U32, U64};
-use crate::asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine};
 use crate::maps::Maps;
+use rtap_asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
+use rtap_asm::Size::{U16, U32, U64};
+use rtap_asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine};
 
 /// Points to the stack that is being written.
 const STACK: Reg = R7;
@@ -87,11 +87,11 @@ pub fn stack(
     b.mov(R1, R0);
     b.call(Helper::TaskPtRegs);
     let registers = [
-        (Variable::Di, Register::Di),
-        (Variable::Bx, Register::Bx),
-        (Variable::Bp, Register::Bp),
-        (Variable::Sp, Register::Sp),
-        (Variable::Pc, Register::Ip),
+        (Variable::Di, x86_64::DI),
+        (Variable::Bx, x86_64::BX),
+        (Variable::Bp, x86_64::BP),
+        (Variable::Sp, x86_64::SP),
+        (Variable::Pc, x86_64::IP),
     ];
     for (variable, register) in registers {
         b.load(U64, R1, R0, register.offset() as i16);
@@ -99,7 +99,7 @@ pub fn stack(
     }
     // A worker that the kernel runs for a process has never been in user mode.
     b.branch(Cond::Eq, R1, 0, empty);
-    b.load(U16, R2, R0, Register::Cs.offset() as i16);
+    b.load(U16, R2, R0, x86_64::CS.offset() as i16);
     b.mov(R1, shape.max_frames);
     b.branch(Cond::Eq, R2, CODE_SEGMENT_64, unwind);
     // A 32-bit process has another vDSO and smaller frames.

@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 use rtap_ir::stacks::{MAX_WANTED, Member, MemberOffsets};
 use rtap_ir::{BpfMap, MapKind, MapRole};
 
-use crate::asm::Reg::{R0, R1, R2, R3, R4};
-use crate::asm::Size::U64;
-use crate::asm::{Alu, Assembler, BPF_NOEXIST, Helper, Reg, Source};
 use crate::maps::Maps;
+use rtap_asm::Reg::{R0, R1, R2, R3, R4};
+use rtap_asm::Size::U64;
+use rtap_asm::{Alu, Assembler, BPF_NOEXIST, Helper, Reg, Source};
 
 /// Points to the variables in every routine.
 pub const WORK: Reg = Reg::R6;

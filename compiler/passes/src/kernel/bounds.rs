@@ -3,8 +3,8 @@
 
 use rtap_ir::abi::{MAX_TERM, TermLayout};
 use rtap_ir::{
-    BinaryOp, Constant, Function, FunctionId, GlobalId, Holds, Home, Inst, Intrinsic, Module, Op,
-    Sort, Type, Value, stacks,
+    BinaryOp, Constant, Function, FunctionId, Holds, Home, Idx, Inst, Intrinsic, Module, Op, Sort,
+    Type, Value, stacks,
 };
 
 use super::flow::{Flow, Node, argument_columns};
@@ -15,14 +15,14 @@ pub fn infer_bounds(functions: &mut [&mut Function], module: &mut Module) {
     let readable: Vec<&Function> = functions.iter().map(|function| &**function).collect();
     let flow = Flow::of(&readable, module);
     let types = Inference::new(&flow, &readable, module).solve();
-    for (id, global) in (0..).map(GlobalId).zip(&mut module.globals) {
+    for (id, global) in module.globals.iter_mut_enumerated() {
         let value = if let Holds::Value(ty) = &mut global.holds { Some(ty) } else { None };
         for (column, ty) in global.keys.iter_mut().chain(value).enumerate() {
             *ty = types[flow.column(id, column).index()];
         }
     }
     for (index, function) in functions.iter_mut().enumerate() {
-        for (value, ty) in (0..).map(Value).zip(&mut function.types) {
+        for (value, ty) in function.types.iter_mut_enumerated() {
             *ty = types[flow.value(index, value).index()];
         }
         guard_large_terms(function, module);
@@ -58,7 +58,7 @@ impl<'a> Inference<'a> {
                 inference.makers[first + nth] = inst.map(|inst| (inst, first));
             }
         }
-        for (id, global) in (0..).map(GlobalId).zip(&module.globals) {
+        for (id, global) in module.globals.iter_enumerated() {
             let value = if let Holds::Value(ty) = global.holds { Some(ty) } else { None };
             for (column, ty) in global.keys.iter().copied().chain(value).enumerate() {
                 let unseen = if matches!(global.home, Home::User | Home::Run) {
@@ -84,7 +84,7 @@ impl<'a> Inference<'a> {
                 && let Home::Shared { .. } = self.module[id].home
             {
                 for (column, arg) in argument_columns(&inst.op, &self.module[id]).zip(&inst.args) {
-                    let length = match definitions[arg.0 as usize].map(|inst| &inst.op) {
+                    let length = match definitions[*arg].map(|inst| &inst.op) {
                         Some(Op::Text(text)) => text.len() as u32,
                         _ => self.module.limits.max_string,
                     };
@@ -146,10 +146,8 @@ impl<'a> Inference<'a> {
                 widest,
             );
         };
-        let args = || inst.args.iter().map(|arg| self.types[first + arg.0 as usize]);
-        let limited_by = |nth: usize, most: u32| match self.makers
-            [first + inst.args[nth].0 as usize]
-        {
+        let args = || inst.args.iter().map(|arg| self.types[first + arg.index()]);
+        let limited_by = |nth: usize, most: u32| match self.makers[first + inst.args[nth].index()] {
             Some((Inst { op: Op::Const(limit), .. }, _)) => (*limit).clamp(0, most.into()) as u32,
             _ => most,
         };

@@ -16,7 +16,7 @@ use rtap_ir::{Function, Intrinsic, Module, Op, Table, TableId, Text, Type, Value
 use rtap_syntax::Diagnostic;
 use rustc_hash::FxHashSet;
 
-use crate::builder::{Builder, STRING, definitions, intern, rewrite};
+use crate::builder::{Builder, Definitions, STRING, definitions, intern, rewrite};
 
 /// A mark is one byte of a string.
 const MAX_MARKS: usize = 256;
@@ -26,11 +26,8 @@ const MAX_STEPS: usize = 1000;
 const ROW_BITS: usize = 20;
 
 /// The pattern of a `RegexGroup`, if it is a constant.
-pub fn constant_pattern(
-    inst: &rtap_ir::Inst,
-    definitions: &[Option<&rtap_ir::Inst>],
-) -> Option<Text> {
-    match (&inst.op, &definitions[inst.args.first()?.0 as usize]?.op) {
+pub fn constant_pattern(inst: &rtap_ir::Inst, definitions: &Definitions<'_>) -> Option<Text> {
+    match (&inst.op, &definitions[*inst.args.first()?]?.op) {
         (Op::Intrinsic(Intrinsic::RegexGroup), Op::Text(pattern)) => Some(pattern.clone()),
         _ => None,
     }
@@ -51,7 +48,7 @@ pub fn expand_captures(function: &mut Function, module: &mut Module) -> Vec<Diag
             return Some(inst);
         };
         let [backward, forward] = [tables.backward, tables.forward]
-            .map(|cells| TableId(intern(&mut module.tables, Table::Longs(cells))));
+            .map(|cells| intern(&mut module.tables, Table::Longs(cells)));
         let marks = mark(builder, inst.args[1], backward);
         let (start, end) = walk(builder, marks, inst.args[2], forward);
         let length = builder.binary(Sub, end, start);

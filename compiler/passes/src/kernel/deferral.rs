@@ -98,7 +98,7 @@ impl Deferral {
             }
         }
         // Equal keys must be equal bytes, and a string that grows in a loop has a bound as bytes.
-        for (id, global) in (0..).map(GlobalId).zip(&module.globals) {
+        for (id, global) in module.globals.iter_enumerated() {
             let keys = (0..global.keys.len()).map(|column| deferral.flow.column(id, column));
             needs.extend(keys.filter(|key| !remote[key.index()]).map(|key| (key, global.span)));
         }
@@ -154,7 +154,7 @@ impl Deferral {
                 {
                     self.origins.push((node, inst.span));
                 }
-                let operand = |nth: usize| Some(definitions[inst.args[nth].0 as usize]?.op.clone());
+                let operand = |nth: usize| Some(definitions[inst.args[nth]]?.op.clone());
                 if inst.op == Op::Intrinsic(Intrinsic::StackText)
                     && let (Some(capture), Some(Op::Const(style))) = (operand(0), operand(1))
                     && Style::numbered(style).tells_stacks_apart()

@@ -1,6 +1,7 @@
 //! Tells whether a string is empty without spelling it out, so that a kernel handler can test
 //! `symname(address) != ""` or `stacks[tid()] == ""`.
 
+use crate::builder::Definitions;
 use rtap_ir::format::{Kind, Piece};
 use rtap_ir::stacks::Style;
 use rtap_ir::{BinaryOp, Function, Inst, Intrinsic, Op, Terminator, Value};
@@ -17,7 +18,7 @@ pub enum Emptiness {
 /// What is known of each value of a function that is a string.
 pub fn emptiness(
     function: &Function,
-    definitions: &[Option<&Inst>],
+    definitions: &Definitions<'_>,
 ) -> FxHashMap<Value, Emptiness> {
     let mut known = FxHashMap::default();
     for inst in function.insts() {
@@ -29,7 +30,7 @@ pub fn emptiness(
 
 fn of_result(
     inst: &Inst,
-    definitions: &[Option<&Inst>],
+    definitions: &Definitions<'_>,
     earlier: &FxHashMap<Value, Emptiness>,
 ) -> Option<Emptiness> {
     let never = |arg: &Value| earlier.get(arg) == Some(&Emptiness::Never);
@@ -47,7 +48,7 @@ fn of_result(
                 && format.conversions().all(|conversion| conversion.kind != Kind::Character)
         }
         Op::Intrinsic(Intrinsic::KernelSymbols | Intrinsic::UserSymbols) => {
-            let Op::Const(style) = definitions[inst.args[1].0 as usize]?.op else { return None };
+            let Op::Const(style) = definitions[inst.args[1]]?.op else { return None };
             // These show a bare address if it has no name.
             matches!(Style::numbered(style), Style::Name | Style::Data) && never(&inst.args[0])
         }
@@ -59,13 +60,11 @@ fn of_result(
 /// Gives a test of whether all that the function does with a value is to see if it is 0.
 pub fn only_tested(
     function: &Function,
-    definitions: &[Option<&Inst>],
+    definitions: &Definitions<'_>,
 ) -> impl Fn(Value) -> bool + use<> {
     let mut tests: FxHashMap<Value, u32> = FxHashMap::default();
     for block in &function.blocks {
-        let is_zero = |value: Value| {
-            definitions[value.0 as usize].is_some_and(|inst| inst.op == Op::Const(0))
-        };
+        let is_zero = |value: Value| definitions[value].is_some_and(|inst| inst.op == Op::Const(0));
         let compared = block.insts.iter().filter(|inst| {
             matches!(inst.op, Op::Binary(BinaryOp::Eq | BinaryOp::Ne)) && is_zero(inst.args[1])
         });
@@ -80,5 +79,5 @@ pub fn only_tested(
             .for_each(|value| *tests.entry(value).or_default() += 1);
     }
     let uses = function.use_counts();
-    move |value| tests.get(&value) == Some(&uses[value.0 as usize])
+    move |value| tests.get(&value) == Some(&uses[value])
 }

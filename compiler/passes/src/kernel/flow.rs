@@ -3,7 +3,7 @@
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
-use rtap_ir::{Function, Global, GlobalId, Inst, Module, Op, Value};
+use rtap_ir::{Function, Global, GlobalId, Idx, IndexVec, Inst, Module, Op, Value};
 
 pub type Node = NodeIndex;
 
@@ -19,7 +19,7 @@ pub enum Link {
 pub struct Flow {
     graph: DiGraph<(), Link>,
     first_value: Vec<usize>,
-    first_column: Vec<usize>,
+    first_column: IndexVec<GlobalId, usize>,
 }
 
 /// The column of a global that each of an instruction's first arguments is for. The column after
@@ -94,11 +94,11 @@ impl Flow {
     }
 
     pub fn value(&self, function: usize, value: Value) -> Node {
-        Node::new(self.first_value[function] + value.0 as usize)
+        Node::new(self.first_value[function] + value.index())
     }
 
     pub fn column(&self, global: GlobalId, column: usize) -> Node {
-        Node::new(self.first_column[global.0 as usize] + column)
+        Node::new(self.first_column[global] + column)
     }
 
     /// The nodes that `node` flows into.

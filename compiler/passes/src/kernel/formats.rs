@@ -2,7 +2,7 @@
 
 use rtap_ir::BinaryOp::{Add, And, Eq, Lt, Mul, Shr, Sub, Xor};
 use rtap_ir::format::{Amount, Conversion, Flag, Kind, MAX_AMOUNT, Piece, escape};
-use rtap_ir::{Function, Intrinsic, Module, Op, Table, TableId, Text, Value};
+use rtap_ir::{Function, Intrinsic, Module, Op, Table, Text, Value};
 
 use crate::builder::{Builder, STRING, intern, rewrite};
 
@@ -138,7 +138,7 @@ impl Expansion<'_, '_> {
         let table =
             intern(&mut self.module.tables, Table::Strings((0..=u8::MAX).map(row).collect()));
         let byte = self.builder.immediate(And, character, 0xff);
-        self.builder.value(Op::Table(TableId(table)), &[byte], STRING)
+        self.builder.value(Op::Table(table), &[byte], STRING)
     }
 
     fn count(&mut self, amount: Amount, argument: Value) -> Count {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rtap_ir::abi::Loss;
 use rtap_ir::{
-    Attach, BinaryOp, BlockId, Constant, Event, Function, GlobalId, Intrinsic, Module, Op,
-    ProgramKind, Table, TableId, Terminator, Text, Type, Unit,
+    Attach, BinaryOp, BlockId, Constant, Event, Function, GlobalId, IndexVec, Intrinsic, Module,
+    Op, ProgramKind, Table, Terminator, Text, Type, Unit, Value,
 };
 
 use crate::builder::{Builder, constant_of, constant_op, definitions, intern, rewrite};
@@ -134,14 +134,11 @@ impl<'a> Fuser<'a> {
 
 /// Replaces each question about the site by its answer: a constant, or a table by cookie.
 pub fn name_sites(function: &mut Function, sites: &[&SiteNames], module: &mut Module) {
-    let constants: Vec<Option<Constant>> =
+    let constants: IndexVec<Value, Option<Constant>> =
         definitions(function).into_iter().map(|inst| constant_of(&inst?.op)).collect();
     let limits = module.limits;
     rewrite(function, |builder, inst| {
-        let table = match (
-            &inst.op,
-            inst.args.first().and_then(|arg| constants[arg.0 as usize].as_ref()),
-        ) {
+        let table = match (&inst.op, inst.args.first().and_then(|arg| constants[*arg].as_ref())) {
             (Op::Intrinsic(Intrinsic::SiteId), _) => {
                 Table::Longs(sites.iter().map(|site| site.id.into()).collect())
             }
@@ -160,11 +157,7 @@ pub fn name_sites(function: &mut Function, sites: &[&SiteNames], module: &mut Mo
             builder.define(constant_op(first), &[], &inst.results);
         } else {
             let cookie = builder.ask(Intrinsic::Cookie, &[]);
-            builder.define(
-                Op::Table(TableId(intern(&mut module.tables, table))),
-                &[cookie],
-                &inst.results,
-            );
+            builder.define(Op::Table(intern(&mut module.tables, table)), &[cookie], &inst.results);
         }
         None
     });

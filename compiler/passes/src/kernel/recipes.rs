@@ -1,15 +1,15 @@
 //! Moves the work that [`Deferral`] leaves to userspace out of the kernel functions, into recipes.
 
 use rtap_ir::{
-    BinaryOp, BlockId, Edge, Function, FunctionId, GlobalId, Holds, Inst, Intrinsic, Module, Op,
-    Span, Terminator, Text, Type, Value, stacks,
+    BinaryOp, BlockId, Edge, Function, FunctionId, Holds, Inst, Intrinsic, Module, Op, Span,
+    Terminator, Text, Type, Value, stacks,
 };
 use rustc_hash::FxHashMap;
 
 use super::deferral::{Deferral, is_output};
 use super::emptiness::Emptiness;
 use super::flow::argument_columns;
-use crate::builder::{Builder, STRING, definitions, text_recipe};
+use crate::builder::{Builder, Definitions, STRING, definitions, text_recipe};
 use crate::optimise::{Side, absorb_constants, simplify};
 
 /// The most prints in a row that share one recipe. Their arguments all stay live until it is sent.
@@ -24,7 +24,7 @@ pub struct Recipes<'a> {
 
 impl<'a> Recipes<'a> {
     pub fn new(module: &'a mut Module, deferral: &'a Deferral) -> Recipes<'a> {
-        for (id, global) in (0..).map(GlobalId).zip(&mut module.globals) {
+        for (id, global) in module.globals.iter_mut_enumerated() {
             let value = if let Holds::Value(ty) = &mut global.holds { Some(ty) } else { None };
             for (column, ty) in global.keys.iter_mut().chain(value).enumerate() {
                 if deferral.is_term_column(id, column) {
@@ -41,7 +41,7 @@ impl<'a> Recipes<'a> {
 
     /// Rewrites the function that the analysis knows as `index`.
     pub fn extract(&mut self, index: usize, function: &mut Function) {
-        for (value, ty) in (0..).map(Value).zip(&mut function.types) {
+        for (value, ty) in function.types.iter_mut_enumerated() {
             if self.deferral.is_term(index, value) {
                 *ty = Type::Term(0);
             }
@@ -192,7 +192,7 @@ fn has_frames(builder: &mut Builder<'_>, stack: Value) -> Value {
 struct Source<'a> {
     function: &'a Function,
     index: usize,
-    definitions: Vec<Option<&'a Inst>>,
+    definitions: Definitions<'a>,
     deferral: &'a Deferral,
 }
 
@@ -234,7 +234,7 @@ impl<'a> Slice<'a> {
         let moves = |inst: &&Inst| {
             matches!(inst.op, Op::Const(_) | Op::Text(_)) || deferral.is_deferred(*index, value)
         };
-        let copy = if let Some(inst) = definitions[value.0 as usize].filter(moves) {
+        let copy = if let Some(inst) = definitions[value].filter(moves) {
             self.copy(inst)[0]
         } else {
             self.captured.push(value);

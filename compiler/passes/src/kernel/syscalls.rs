@@ -2,10 +2,9 @@
 //! on the call's number.
 
 use rtap_ir::abi::DISPATCH_SLOTS;
-use rtap_ir::x86_64::{Register, THREAD_STATUS_COMPAT, THREAD_STATUS_OFFSET};
 use rtap_ir::{
-    Attach, BinaryOp, BlockId, Event, Function, Intrinsic, Op, ProgramKind, Span, Table, TableId,
-    Text, Type, Unit, Value,
+    Architecture, Attach, BinaryOp, BlockId, Event, Function, Intrinsic, Op, ProgramKind, Span,
+    Table, Text, Type, Unit, Value,
 };
 
 use super::fuse::{Fuser, Part};
@@ -44,7 +43,7 @@ impl<'a> Fuser<'a> {
             if cases.len() == 1 || (cases.len() <= MOST_BRANCHES && total <= MOST_BRANCH_SIZE) {
                 self.branch(builder, &cases, returns);
             } else {
-                tail_call(builder, returns);
+                tail_call(builder, returns, self.module.architecture);
                 let taken: Vec<u32> =
                     cases.iter().flat_map(|case| case.numbers.iter().copied()).collect();
                 for Case { mut numbers, function } in cases {
@@ -102,11 +101,11 @@ impl<'a> Fuser<'a> {
             let texts = versions
                 .into_iter()
                 .map(|op| if let Op::Text(text) = op { text.clone() } else { Text::default() });
-            let table = TableId(intern(
+            let table = intern(
                 &mut self.module.tables,
                 Table::Strings(by_number(numbers.iter().copied().zip(texts))),
-            ));
-            let number = call_number(builder, returns);
+            );
+            let number = call_number(builder, returns, self.module.architecture);
             builder.define(Op::Table(table), &[number], &inst.results);
             None
         });
@@ -115,7 +114,7 @@ impl<'a> Fuser<'a> {
     }
 
     fn branch(&mut self, mut builder: Builder<'_>, cases: &[Case], returns: bool) {
-        let number = call_number(&mut builder, returns);
+        let number = call_number(&mut builder, returns, self.module.architecture);
         // Cases count from 1, and 0 is for the numbers that have none.
         let chosen = match cases {
             [Case { numbers, .. }] | [Case { numbers, .. }, _]
@@ -127,14 +126,14 @@ impl<'a> Fuser<'a> {
                 let rows = (1..)
                     .zip(cases)
                     .flat_map(|(nth, case)| case.numbers.iter().map(move |&number| (number, nth)));
-                let table = TableId(intern(&mut self.module.tables, Table::Longs(by_number(rows))));
+                let table = intern(&mut self.module.tables, Table::Longs(by_number(rows)));
                 builder.value(Op::Table(table), &[number], Type::Long)
             }
         };
         if cases.iter().all(|case| !case.numbers.is_empty()) {
             builder.require(chosen);
         }
-        skip_untraced(&mut builder);
+        skip_untraced(&mut builder, self.module.architecture);
         let done = builder.function.add_block();
         for (nth, case) in (1..).zip(cases) {
             let next = (nth < cases.len()).then(|| {
@@ -152,9 +151,10 @@ impl<'a> Fuser<'a> {
     }
 }
 
-fn tail_call(mut builder: Builder<'_>, returns: bool) {
-    skip_untraced(&mut builder);
-    let (table, number) = (builder.long(returns.into()), call_number(&mut builder, returns));
+fn tail_call(mut builder: Builder<'_>, returns: bool, architecture: &Architecture) {
+    skip_untraced(&mut builder, architecture);
+    let (table, number) =
+        (builder.long(returns.into()), call_number(&mut builder, returns, architecture));
     let inside = builder.immediate(BinaryOp::UnsignedLt, number, DISPATCH_SLOTS.into());
     let outside = builder.require(inside);
     builder.intrinsic(Intrinsic::Dispatch, &[table, number]);
@@ -166,23 +166,25 @@ fn tail_call(mut builder: Builder<'_>, returns: bool) {
 
 /// Returns from rtap's own calls, which would feed on its output, and from 32-bit ones, whose
 /// numbers mean something else.
-fn skip_untraced(builder: &mut Builder<'_>) {
+fn skip_untraced(builder: &mut Builder<'_>, architecture: &Architecture) {
     let (ids, own) = (builder.ask(Intrinsic::PidTid, &[]), builder.ask(Intrinsic::OwnPid, &[]));
     let pid = builder.immediate(BinaryOp::UnsignedShr, ids, 32);
     let foreign = builder.binary(BinaryOp::Ne, pid, own);
     builder.require(foreign);
     let task = builder.ask(Intrinsic::CurrentTask, &[]);
-    let (address, size) =
-        (builder.immediate(BinaryOp::Add, task, THREAD_STATUS_OFFSET), builder.long(4));
+    let (address, size) = (
+        builder.immediate(BinaryOp::Add, task, architecture.compat_syscall.offset),
+        builder.long(4),
+    );
     let status = builder.intrinsic(Intrinsic::ReadKernel, &[address, size])[0];
-    let compat = builder.immediate(BinaryOp::And, status, THREAD_STATUS_COMPAT);
+    let compat = builder.immediate(BinaryOp::And, status, architecture.compat_syscall.mask);
     let native = builder.immediate(BinaryOp::Eq, compat, 0);
     builder.require(native);
 }
 
-fn call_number(builder: &mut Builder<'_>, returns: bool) -> Value {
+fn call_number(builder: &mut Builder<'_>, returns: bool, architecture: &Architecture) -> Value {
     if returns {
-        builder.fixed(Intrinsic::SyscallRegister, Register::OrigAx.offset())[0]
+        builder.fixed(Intrinsic::SyscallRegister, architecture.syscall_number.offset())[0]
     } else {
         builder.fixed(Intrinsic::Argument, 1)[0]
     }
@@ -200,7 +202,7 @@ fn by_number<T: Default + Clone>(rows: impl Iterator<Item = (u32, T)>) -> Vec<T>
 /// The function without its name and its strings.
 fn shape(function: &Function) -> Function {
     let mut shape = Function { name: String::new(), span: Span::default(), ..function.clone() };
-    for inst in shape.blocks.iter_mut().flat_map(|block| &mut block.insts) {
+    for inst in shape.insts_mut() {
         if let Op::Text(text) = &mut inst.op {
             *text = Text::default();
         }

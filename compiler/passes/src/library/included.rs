@@ -61,8 +61,10 @@ impl Library<'_> {
                     .iter()
                     .any(|word| line.trim_start().starts_with(word))
             };
-            if !name.ends_with("stpm") && text.lines().any(declares) {
-                files.push(self.sources.add(name, &bytes));
+            let file = self.sources.add(name, &bytes);
+            if path.extension().is_some_and(|ending| ending != "stpm") && text.lines().any(declares)
+            {
+                files.push(file);
                 continue;
             }
             for rest in text.split("@define").skip(1) {
@@ -70,10 +72,7 @@ impl Library<'_> {
                     .trim_start()
                     .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
                     .next();
-                self.surroundings
-                    .macros
-                    .entry(defined.unwrap_or_default().into())
-                    .or_insert((name.clone(), bytes.clone()));
+                self.surroundings.macros.entry(defined.unwrap_or_default().into()).or_insert(file);
             }
         }
         files

@@ -63,10 +63,6 @@ pub struct Library<'a> {
     pub errors: Errors,
 }
 
-fn stdlib_name(name: &str) -> String {
-    format!("<stdlib>/{name}")
-}
-
 fn passes_on(function: &Function) -> bool {
     let mut found = false;
     function.body.walk(&mut |child| {
@@ -89,7 +85,12 @@ impl<'a> Library<'a> {
     ) -> Library<'a> {
         let mut library = Library {
             sources,
-            surroundings: Surroundings { target, options, macros: FxHashMap::default() },
+            surroundings: Surroundings {
+                target,
+                options,
+                macros: FxHashMap::default(),
+                added: Default::default(),
+            },
             script: FileId(u32::MAX),
             functions: Index::default(),
             globals: Index::default(),
@@ -109,8 +110,12 @@ impl<'a> Library<'a> {
         self.sources
     }
 
+    pub fn architecture(&self) -> &'static rtap_ir::Architecture {
+        self.surroundings.target.architecture()
+    }
+
     pub fn is_stdlib(&self, file: FileId) -> bool {
-        self.sources[file].name.starts_with(&stdlib_name(""))
+        self.sources[file].in_stdlib
     }
 
     pub fn script_file(&self) -> FileId {
@@ -134,15 +139,18 @@ impl<'a> Library<'a> {
 
     /// Adds text that the compiler wrote, as if it ended the script.
     pub fn extend_script(&mut self, name: &str, text: &str) {
-        if let Some((script, _)) = self.parse_text(name.into(), text) {
+        let file = self.sources.add(name, text);
+        if let Ok(script) = rtap_syntax::parse(self.sources, file, &self.surroundings) {
             self.add_script(script);
         }
     }
 
-    fn parse_text(&mut self, name: String, text: &str) -> Option<(Script, FileId)> {
-        let file = self.sources.add(name, text);
-        let parsed = rtap_syntax::parse(self.sources, file, &self.surroundings);
-        Some((parsed.map_err(|errors| self.errors.extend(errors)).ok()?, file))
+    fn add_stdlib(&mut self, path: &str, text: &str) {
+        let file = self.sources.add_stdlib(path, text);
+        match rtap_syntax::parse(self.sources, file, &self.surroundings) {
+            Ok(script) => self.add(script, file, Tier::Stdlib),
+            Err(errors) => self.errors.extend(errors),
+        }
     }
 
     fn add(&mut self, script: Script, file: FileId, tier: Tier) {
@@ -193,10 +201,8 @@ impl<'a> Library<'a> {
 
     fn load(&mut self, kind: Kind, name: &str) {
         for tapset in rtap_stdlib::defining(kind, name) {
-            if self.parsed.insert(tapset.name)
-                && let Some((script, file)) = self.parse_text(stdlib_name(tapset.name), tapset.text)
-            {
-                self.add(script, file, Tier::Stdlib);
+            if self.parsed.insert(tapset.name) {
+                self.add_stdlib(tapset.name, tapset.text);
             }
         }
     }
@@ -265,10 +271,7 @@ impl<'a> Library<'a> {
         let numbered =
             name.strip_prefix("argv_").is_some_and(|number| number.parse::<u8>().is_ok());
         if (numbered || name == "argv" || name == "argc") && self.parsed.insert("argv") {
-            let text = self.surroundings.argument_tapset();
-            if let Some((script, file)) = self.parse_text(stdlib_name("argv.rtp"), &text) {
-                self.add(script, file, Tier::Stdlib);
-            }
+            self.add_stdlib("argv.rtp", &self.surroundings.argument_tapset());
         }
         let fits = |global: &Declared<Global>| !global.item.private || global.file == from;
         self.find(|library| &library.globals, Kind::Global, name, from, fits).pop()

@@ -1,21 +1,23 @@
 //! What the preprocessor may ask about, and the script's arguments as globals.
 
+use std::cell::RefCell;
 use std::fmt::Write;
 
-use rtap_ir::Text;
-use rtap_stdlib::Kind;
-use rtap_syntax::Environment;
+use rtap_ir::{FileId, Text};
+use rtap_stdlib::{Kind, Tapset};
+use rtap_syntax::{Environment, Sources};
 use rtap_target::Target;
 use rustc_hash::FxHashMap;
 
-use super::stdlib_name;
 use crate::{Options, Traced};
 
 pub(super) struct Surroundings<'a> {
     pub target: &'a dyn Target,
     pub options: &'a Options,
     /// The macro files of `-I`, by the names that they define.
-    pub macros: FxHashMap<String, (String, Text)>,
+    pub macros: FxHashMap<String, FileId>,
+    /// The stdlib's macro files that are among the sources.
+    pub added: RefCell<FxHashMap<&'static str, FileId>>,
 }
 
 impl Environment for Surroundings<'_> {
@@ -31,11 +33,20 @@ impl Environment for Surroundings<'_> {
         self.target.config(name)
     }
 
-    fn library_macro(&self, name: &str) -> Option<(String, Text)> {
-        let in_stdlib = || rtap_stdlib::defining(Kind::Macro, name).next();
-        let found = self.macros.get(name).cloned();
-        found.or_else(|| {
-            in_stdlib().map(|tapset| (stdlib_name(tapset.name), tapset.text.as_bytes().into()))
+    fn architecture(&self) -> &str {
+        self.target.architecture().name
+    }
+
+    fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {
+        self.macros.get(name).copied().or_else(|| {
+            let Tapset { name, text } = rtap_stdlib::defining(Kind::Macro, name).next()?;
+            Some(
+                *self
+                    .added
+                    .borrow_mut()
+                    .entry(name)
+                    .or_insert_with(|| sources.add_stdlib(name, text)),
+            )
         })
     }
 

@@ -7,7 +7,7 @@ use rtap_syntax::ast::{Expr, Histogram, TypeName};
 use super::Lowerer;
 use super::body::Typed;
 use super::variable::{Place, Storage};
-use crate::builder::{STRING, intern};
+use crate::builder::STRING;
 
 /// An aggregate, with its keys evaluated.
 pub struct Element {
@@ -114,10 +114,11 @@ impl Lowerer<'_, '_> {
 
     pub(super) fn histogram_buckets(&mut self, histogram: &Histogram) -> Option<Buckets> {
         let element = self.read_aggregate(&histogram.aggregate)?;
-        let nth = intern(
-            &mut self.at(histogram.span).global(element.id).statistics.histograms,
-            histogram.shape,
-        );
+        let shapes = &mut self.at(histogram.span).global(element.id).statistics.histograms;
+        if !shapes.contains(&histogram.shape) {
+            shapes.push(histogram.shape);
+        }
+        let nth = shapes.iter().take_while(|&&shape| shape != histogram.shape).count();
         let too_many = || {
             Diagnostic::error("an aggregate has at most 256 shapes of histogram").at(histogram.span)
         };

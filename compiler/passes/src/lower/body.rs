@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use rtap_ir::{
-    BlockId, FileId, Function, GlobalId, Intrinsic, LocalId, Op, Span, Terminator, Type, Value,
+    BlockId, FileId, Function, GlobalId, IndexVec, Intrinsic, LocalId, Op, Span, Terminator, Type,
+    Value,
 };
 use rtap_probes::{Site, TypeRef};
 use rtap_syntax::ast::TypeName;
@@ -67,7 +68,7 @@ pub struct Body {
     /// The place in the script that this code is there for, which stands in for places in tapsets.
     pub origin: Option<Span>,
     pub names: FxHashMap<Arc<str>, LocalId>,
-    pub locals: Vec<Local>,
+    pub locals: IndexVec<LocalId, Local>,
     pub loops: Vec<Loop>,
     pub catch: Option<Catch>,
     pub returns: Option<Returns>,
@@ -90,7 +91,7 @@ impl Body {
             file,
             origin: None,
             names: FxHashMap::default(),
-            locals: Vec::new(),
+            locals: IndexVec::new(),
             loops: Vec::new(),
             catch: None,
             returns: None,
@@ -197,12 +198,11 @@ impl Lowerer<'_, '_> {
     }
 
     pub(super) fn new_local(&mut self, ty: Ty) -> LocalId {
-        self.body.locals.push(Local { ty, pointer: None, assigned: false, first_read: None });
-        LocalId(self.body.locals.len() as u32 - 1)
+        self.body.locals.push(Local { ty, pointer: None, assigned: false, first_read: None })
     }
 
     pub(super) fn local(&mut self, local: LocalId) -> &mut Local {
-        &mut self.body.locals[local.0 as usize]
+        &mut self.body.locals[local]
     }
 
     pub(super) fn get(&mut self, local: LocalId, span: Span) -> Typed {
@@ -213,7 +213,7 @@ impl Lowerer<'_, '_> {
     /// Sets a local, whose type has been checked.
     pub(super) fn set(&mut self, local: LocalId, to: &Typed) {
         self.build().emit(Op::SetLocal(local), &[to.value], &[]);
-        let local = &mut self.body.locals[local.0 as usize];
+        let local = &mut self.body.locals[local];
         self.body.pointers.note_assigned(to, local.pointer.as_ref());
         local.assigned = true;
         local.pointer = to.pointer.clone().or(local.pointer.take());

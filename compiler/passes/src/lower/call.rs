@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use rtap_ir::{
-    BlockId, Function, FunctionId, GlobalId, Intrinsic, Op, Sort, Span, Table, TableId, Terminator,
-    Value,
+    BlockId, Function, FunctionId, GlobalId, Intrinsic, Op, Sort, Span, Table, Terminator, Value,
 };
 use rtap_probes::TypeRef;
 use rtap_stdlib::Kind;
@@ -82,7 +81,7 @@ impl Lowerer<'_, '_> {
             _ => None,
         });
         let rows = Table::Strings(rows.collect::<Option<_>>()?);
-        let table = TableId(intern(&mut self.module.tables, rows));
+        let table = intern(&mut self.module.tables, rows);
         let index = self.long(index, "the index");
         let value = self.at(span).build().value(Op::Table(table), &[index], STRING);
         Some(self.typed(value, TypeName::String, span))
@@ -247,7 +246,7 @@ impl Lowerer<'_, '_> {
         self.check_pointers(&body);
         callee.pointer = body.pointers.result(&body.function);
         callee.changed = body.changed.into_iter().collect();
-        self.module.functions[callee.id.0 as usize] = body.function;
+        self.module.functions[callee.id] = body.function;
         self.drafts.push((callee.id, callee.result, body.draft));
         self.callees.insert(identity, callee.clone());
         Some(callee)

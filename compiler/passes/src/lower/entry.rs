@@ -2,7 +2,7 @@
 //! entry, keeps the value in a hidden array until the same call returns.
 
 use rtap_ir::abi::{Loss, ProbeKind};
-use rtap_ir::x86_64::{RETURN_ADDRESS_SIZE, Register};
+
 use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Terminator, Type, Value};
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Name, TypeName};
@@ -88,8 +88,7 @@ impl Lowerer<'_, '_> {
             let mut array = GlobalDraft::new(name, keys, value.ty);
             // Calls that never return must not fill it.
             array.wraps = true;
-            self.globals.push(array);
-            GlobalId(self.globals.len() as u32 - 1)
+            self.globals.push(array)
         });
         let ty = self.use_as_value(id, key.span);
         self.expect(ty, value, || "the value that is saved on entry".into());
@@ -100,6 +99,7 @@ impl Lowerer<'_, '_> {
     /// but in many functions, and a tail call even keeps the stack pointer.
     fn call_keys(&mut self) -> Vec<Value> {
         let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
+        let architecture = self.module.architecture;
         let mut builder = self.build();
         let ids = builder.ask(Intrinsic::PidTid, &[]);
         let thread = builder.immediate(BinaryOp::And, ids, u32::MAX.into());
@@ -113,9 +113,9 @@ impl Lowerer<'_, '_> {
         if matches!(kind, ProbeKind::Fentry | ProbeKind::Fexit) {
             return vec![place];
         }
-        let stack = builder.fixed(Intrinsic::Register, Register::Sp.offset())[0];
+        let stack = builder.fixed(Intrinsic::Register, architecture.stack_pointer.offset())[0];
         let popped = if matches!(kind, ProbeKind::Kretprobe | ProbeKind::Uretprobe) {
-            RETURN_ADDRESS_SIZE
+            architecture.return_address_size
         } else {
             0
         };

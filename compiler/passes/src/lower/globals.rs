@@ -91,7 +91,7 @@ fn shape(keys: usize) -> String {
 
 impl Lowerer<'_, '_> {
     pub(super) fn global(&mut self, id: GlobalId) -> &mut GlobalDraft {
-        &mut self.globals[id.0 as usize]
+        &mut self.globals[id]
     }
 
     pub(super) fn declare_script_globals(&mut self) {
@@ -133,8 +133,7 @@ impl Lowerer<'_, '_> {
                     Vec::new(),
                     self.types.declared(name, span.unwrap_or_default()),
                 )
-            });
-            GlobalId(self.globals.len() as u32 - 1)
+            })
         })
     }
 
@@ -158,7 +157,7 @@ impl Lowerer<'_, '_> {
 
     /// Says whether the global can have so many keys.
     pub(super) fn use_with_keys(&mut self, id: GlobalId, name: &Name, keys: usize) -> bool {
-        let global = &mut self.globals[id.0 as usize];
+        let global = &mut self.globals[id];
         let error = match global.shaped {
             None if keys > MAX_KEYS => {
                 Diagnostic::error(format!("an array has at most {MAX_KEYS} keys")).at(name.span)
@@ -199,7 +198,7 @@ impl Lowerer<'_, '_> {
     }
 
     fn refuse_mixed_use(&mut self, id: GlobalId, plain: Span, aggregate: Span) {
-        let name = &self.globals[id.0 as usize].name.text;
+        let name = &self.globals[id].name.text;
         let error = Diagnostic::error(format!("`{name}` is an aggregate, so it has no single value"))
             .label(plain, "used as a plain value here")
             .secondary(aggregate, "an aggregate, because of this")

@@ -67,7 +67,7 @@ impl Lowerer<'_, '_> {
         prune(&mut segments, self.library);
         self.handler_body(point, 0, expansion.sites.first()?, &segments);
         self.take_errors().ok()?;
-        let local = &self.body.locals[self.body.names.get(name)?.0 as usize];
+        let local = &self.body.locals[*self.body.names.get(name)?];
         let ty =
             if self.types.name(local.ty) == Some(TypeName::String) { "string" } else { "long" };
         local.assigned.then(|| format!("{name}:{ty}"))

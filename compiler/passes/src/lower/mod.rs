@@ -23,7 +23,7 @@ mod variable;
 
 use std::sync::Arc;
 
-use rtap_ir::{FunctionId, GlobalId, Module, Span};
+use rtap_ir::{FunctionId, GlobalId, IndexVec, Module, Span};
 use rtap_probes::{Resolver, Runs};
 use rtap_syntax::Diagnostic;
 use rustc_hash::FxHashMap;
@@ -49,7 +49,7 @@ pub struct Lowerer<'l, 'a> {
     errors: Errors,
     types: Types,
     module: Module,
-    globals: Vec<GlobalDraft>,
+    globals: IndexVec<GlobalId, GlobalDraft>,
     global_ids: FxHashMap<Identity, GlobalId>,
     callees: FxHashMap<Identity, Callee>,
     /// The functions of the module whose types are yet to be filled in, with their results.
@@ -78,18 +78,16 @@ impl<'l, 'a> Lowerer<'l, 'a> {
     ) -> Self {
         let body = Body::new("", Span::default(), library.script_file());
         Lowerer {
-            library,
             resolver,
             options,
             remarks,
             errors: Vec::new(),
             types: Types::default(),
             module: Module {
-                functions: vec![text_recipe()],
-                limits: options.limits,
-                ..Module::default()
+                functions: [text_recipe()].into_iter().collect(),
+                ..Module::new(library.architecture(), options.limits)
             },
-            globals: Vec::new(),
+            globals: IndexVec::new(),
             global_ids: FxHashMap::default(),
             callees: FxHashMap::default(),
             drafts: Vec::new(),
@@ -101,6 +99,7 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             unassigned: FxHashMap::default(),
             depth: 0,
             body,
+            library,
         }
     }
 
@@ -144,7 +143,7 @@ impl<'l, 'a> Lowerer<'l, 'a> {
     fn error(&mut self, mut error: Diagnostic) {
         let elsewhere = error.span().is_some_and(|span| span.file != self.library.script_file());
         // How the stdlib is written is no help with a mistake in the script.
-        error.labels.retain(|label| elsewhere || !self.library.is_stdlib(label.span.file));
+        error.related.retain(|label| elsewhere || !self.library.is_stdlib(label.span.file));
         self.errors.push(match self.body.origin.filter(|_| elsewhere) {
             Some(origin) => error.secondary(origin, "needed here"),
             None => error,

@@ -20,7 +20,7 @@ impl Lowerer<'_, '_> {
                 continue;
             };
             let id = self.declare(&global);
-            let global = &mut self.globals[id.0 as usize];
+            let global = &mut self.globals[id];
             let refusal = |why: &str| {
                 Diagnostic::error(format!("-G {name}={text}: {why}")).at(global.name.span)
             };

@@ -3,7 +3,7 @@
 //! While a body is lowered, a local has the type of the pointer that was last assigned to it in the
 //! text. If another path can bring a pointer of another type, `->` would read the wrong member.
 
-use rtap_ir::{BlockId, Function, LocalId, Op, Span, Value};
+use rtap_ir::{BlockId, Function, IndexVec, LocalId, Op, Span, Value};
 use rtap_probes::TypeRef;
 use rtap_syntax::Diagnostic;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -55,7 +55,7 @@ type Point = (BlockId, usize);
 struct Paths<'a> {
     function: &'a Function,
     pointers: &'a Pointers,
-    predecessors: Vec<Vec<BlockId>>,
+    predecessors: IndexVec<BlockId, Vec<BlockId>>,
     /// The values that are read from a local.
     reads: FxHashMap<Value, (LocalId, Point)>,
 }
@@ -83,7 +83,7 @@ impl<'a> Paths<'a> {
             }
             let before = &self.function[block].insts[..end];
             let Some(set) = before.iter().rfind(|inst| inst.op == Op::SetLocal(local)) else {
-                let ends = self.predecessors[block.0 as usize].iter();
+                let ends = self.predecessors[block].iter();
                 pending.extend(ends.map(|&from| (local, (from, self.function[from].insts.len()))));
                 continue;
             };

@@ -148,7 +148,7 @@ impl Lowerer<'_, '_> {
     pub(super) fn note_unassigned_locals(&mut self, offered: &[Arc<str>]) {
         let script = self.library.script_file();
         for (name, id) in &self.body.names {
-            let local = &self.body.locals[id.0 as usize];
+            let local = &self.body.locals[*id];
             let Some(span) = local.first_read.filter(|span| span.file == script) else { continue };
             if local.assigned {
                 self.unassigned.insert(span, None);

@@ -48,7 +48,7 @@ impl Lowerer<'_, '_> {
             }
         };
         let [classes, transitions] = [dfa.classes, dfa.transitions]
-            .map(|rows| TableId(intern(&mut self.module.tables, Table::Longs(rows))));
+            .map(|rows| intern(&mut self.module.tables, Table::Longs(rows)));
         let mut builder = self.at(span).build();
         let found = search(&mut builder, subject.value, classes, transitions);
         let (outcome, pattern) =

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rtap_ir::format::{Kind, Piece};
-use rtap_ir::{Extractor, Function, Global, Intrinsic, Op, Order, SortBy, Type};
+use rtap_ir::{
+    Extractor, Function, Global, GlobalId, IndexVec, Intrinsic, Op, Order, SortBy, Type,
+};
 
 use super::Lowerer;
 use super::body::Draft;
@@ -27,7 +29,7 @@ impl Lowerer<'_, '_> {
         module.globals =
             globals.into_iter().map(|global| global.settle(&mut types, capacity)).collect();
         for (id, result, draft) in drafts {
-            let function = &mut module.functions[id.0 as usize];
+            let function = &mut module.functions[id];
             function.result = result.map(|ty| types.settled(ty));
             settle(function, draft, &mut types, &module.globals);
         }
@@ -38,9 +40,14 @@ impl Lowerer<'_, '_> {
     }
 }
 
-fn settle(function: &mut Function, draft: Draft, types: &mut Types, globals: &[Global]) {
+fn settle(
+    function: &mut Function,
+    draft: Draft,
+    types: &mut Types,
+    globals: &IndexVec<GlobalId, Global>,
+) {
     for (value, ty) in draft {
-        function.types[value.0 as usize] = types.settled(ty);
+        function.types[value] = types.settled(ty);
     }
     rewrite(function, |builder, mut inst| {
         let is_long = |nth: usize| builder.function.type_of(inst.args[nth]) == Type::Long;
@@ -60,7 +67,7 @@ fn settle(function: &mut Function, draft: Draft, types: &mut Types, globals: &[G
                 }
             }
             Op::Walk(id, _, Some(Order { by: by @ SortBy::Value, .. }))
-                if globals[id.0 as usize].statistics().is_some() =>
+                if globals[*id].statistics().is_some() =>
             {
                 *by = SortBy::Extractor(Extractor::Count);
             }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::format::{Format, Piece};
-use rtap_ir::x86_64::Register;
-use rtap_ir::{BinaryOp, Constant, Intrinsic, Op, Span, SymbolId, Type, Value};
+
+use rtap_ir::{BinaryOp, Constant, Intrinsic, Op, Span, Type, Value};
 use rtap_probes::{Part, Reading, Runs, Space, Unresolved};
 use rtap_syntax::ast::{Expr, ExprKind, Name, Pretty, Root, Target, TypeName};
 use rtap_syntax::{Diagnostic, Severity};
@@ -159,7 +159,7 @@ impl Lowerer<'_, '_> {
             }
             Expr::Argument(nth) => self.build().fixed(Intrinsic::Argument, (*nth).into())[0],
             Expr::Symbol(address) => {
-                let symbol = SymbolId(intern(&mut self.module.symbols, address.clone()));
+                let symbol = intern(&mut self.module.symbols, address.clone());
                 self.build().value(Op::Symbol(symbol), &[], Type::Long)
             }
             Expr::SiteAddress
@@ -175,7 +175,9 @@ impl Lowerer<'_, '_> {
                 });
                 saved.value
             }
-            Expr::SiteAddress => self.compute(&Expr::Register(Register::Ip), &[], span),
+            Expr::SiteAddress => {
+                self.compute(&Expr::Register(self.module.architecture.program_counter), &[], span)
+            }
             Expr::Read { space, size, address } => {
                 let address = self.compute(address, supplied, span);
                 self.read_memory(*space, address, (*size).into())
@@ -258,8 +260,9 @@ impl Lowerer<'_, '_> {
             ("kderef" | "uderef", _) => Err("the size must be the literal 1, 2, 4 or 8".to_owned()),
             ("kregister" | "uregister", [Expr { kind: ExprKind::Long(number), .. }]) => {
                 let read = if &*name.text == "kregister" { Intrinsic::Register } else { Intrinsic::UserRegister };
-                let register = u16::try_from(*number).ok().and_then(Register::from_dwarf);
-                register.map(|register| self.build().fixed(read, register.offset())[0]).ok_or_else(|| "the DWARF numbers of the registers are 0 to 16".into())
+                let architecture = self.module.architecture;
+                let register = u16::try_from(*number).ok().and_then(|number| architecture.dwarf_register(number));
+                register.map(|register| self.build().fixed(read, register.offset())[0]).ok_or_else(|| format!("the DWARF numbers of the registers are 0 to {}", architecture.dwarf_registers.len() - 1))
             }
             ("kregister" | "uregister", _) => Err("the register must be a literal number".into()),
             ("const", [Expr { kind: ExprKind::String(constant), .. }]) => {

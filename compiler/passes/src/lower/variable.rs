@@ -81,7 +81,7 @@ impl Lowerer<'_, '_> {
     pub(super) fn read(&mut self, expr: &Expr) -> Typed {
         if let ExprKind::Index { array, keys } = &expr.kind
             && let ([index], Some(local)) = (keys.as_slice(), self.body.names.get(&array.text))
-            && self.body.locals[local.0 as usize].pointer.is_some()
+            && self.body.locals[*local].pointer.is_some()
         {
             let root = Root::Value(Expr {
                 kind: ExprKind::Variable(array.text.clone()),

@@ -1,6 +1,6 @@
 //! Removes instructions and block parameters whose values nothing needs.
 
-use rtap_ir::{BlockId, Effect, Function, Inst, Op, Terminator, Value};
+use rtap_ir::{BlockId, Effect, Function, IndexVec, Inst, Op, Terminator, Value};
 
 use super::Side;
 
@@ -24,26 +24,26 @@ fn is_removable(inst: &Inst, side: Side) -> bool {
 
 pub fn remove(function: &mut Function, side: Side) {
     let live = live_values(function, side);
-    let is_live = |value: &Value| live[value.0 as usize];
-    let kept: Vec<Vec<bool>> =
+    let is_live = |value: &Value| live[*value];
+    let kept: IndexVec<BlockId, Vec<bool>> =
         function.blocks.iter().map(|block| block.params.iter().map(is_live).collect()).collect();
     for block in &mut function.blocks {
         block.insts.retain(|inst| !is_removable(inst, side) || inst.results.iter().any(is_live));
         block.params.retain(is_live);
         for edge in block.terminator.edges_mut() {
-            let mut kept = kept[edge.to.0 as usize].iter();
+            let mut kept = kept[edge.to].iter();
             edge.args.retain(|_| kept.next() == Some(&true));
         }
     }
 }
 
-fn live_values(function: &Function, side: Side) -> Vec<bool> {
-    let mut needs: Vec<Vec<Value>> = vec![Vec::new(); function.types.len()];
+fn live_values(function: &Function, side: Side) -> IndexVec<Value, bool> {
+    let mut needs: IndexVec<Value, Vec<Value>> = function.per_value(Vec::new());
     let mut work = function[BlockId(0)].params.clone();
     for block in &function.blocks {
         for inst in &block.insts {
             if is_removable(inst, side) {
-                inst.results.iter().for_each(|result| needs[result.0 as usize].extend(&inst.args));
+                inst.results.iter().for_each(|result| needs[*result].extend(&inst.args));
             } else {
                 work.extend(&inst.args);
             }
@@ -54,14 +54,14 @@ fn live_values(function: &Function, side: Side) -> Vec<bool> {
         }
         for edge in block.terminator.edges() {
             for (param, &arg) in function[edge.to].params.iter().zip(&edge.args) {
-                needs[param.0 as usize].push(arg);
+                needs[*param].push(arg);
             }
         }
     }
-    let mut live = vec![false; function.types.len()];
+    let mut live = function.per_value(false);
     while let Some(value) = work.pop() {
-        live[value.0 as usize] = true;
-        work.append(&mut needs[value.0 as usize]);
+        live[value] = true;
+        work.append(&mut needs[value]);
     }
     live
 }

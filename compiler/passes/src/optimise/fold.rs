@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rtap_ir::format::{Argument, Format, Piece, digits};
-use rtap_ir::{BinaryOp, Constant, Function, Inst, Intrinsic, Module, Op, Text, Type, Value};
+use rtap_ir::{
+    BinaryOp, Constant, Function, IndexVec, Inst, Intrinsic, Module, Op, Text, Type, Value,
+};
 use rustc_hash::FxHashMap;
 
 use crate::builder::{STRING, constant_of, constant_op, definitions};
@@ -174,9 +176,9 @@ fn fold_concat(args: &[Value], known: &Known, module: &Module) -> Option<Folded>
 /// Writes the constant arguments of each format into the format itself. This comes last, as it
 /// makes handlers differ that otherwise differ only in their constants.
 pub fn absorb_constants(function: &mut Function) {
-    let constants: Vec<Option<Constant>> =
+    let constants: IndexVec<Value, Option<Constant>> =
         definitions(function).into_iter().map(|inst| constant_of(&inst?.op)).collect();
-    for inst in function.blocks.iter_mut().flat_map(|block| &mut block.insts) {
+    for inst in function.insts_mut() {
         let (Op::Format(format) | Op::Print(format)) = &mut inst.op else { continue };
         let (mut absorbed, mut kept) = (Format::default(), Vec::new());
         let mut args = inst.args.iter().copied();
@@ -189,7 +191,7 @@ pub fn absorb_constants(function: &mut Function) {
                 Piece::Conversion(conversion) => conversion,
             };
             let own: Vec<Value> = args.by_ref().take(conversion.arity()).collect();
-            let argument = |arg: &Value| match constants[arg.0 as usize].as_ref()? {
+            let argument = |arg: &Value| match constants[*arg].as_ref()? {
                 Constant::Long(value) => Some(Argument::Long(*value)),
                 Constant::String(text) => Some(Argument::Bytes(text)),
             };

@@ -2,7 +2,8 @@
 //! that dominates it, and decides the branches whose conditions are known.
 
 use rtap_ir::{
-    BinaryOp, BlockId, Effect, Function, Inst, Intrinsic, Module, Op, Terminator, Type, Value,
+    BinaryOp, BlockId, Dominators, Effect, Function, Inst, Intrinsic, Module, Op, Terminator, Type,
+    Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -21,19 +22,18 @@ pub fn number_values(function: &mut Function, module: &Module, side: Side) {
         same: FxHashMap::default(),
         available: FxHashMap::default(),
         truths: FxHashMap::default(),
-        dominators: Dominators(vec![Ancestry::default(); function.blocks.len()]),
+        dominators: Dominators::with_room_for(function),
     };
     let predecessors = function.predecessors();
-    let mut reached = vec![false; function.blocks.len()];
+    let mut reached = function.per_block(false);
     for id in function.block_ids() {
-        let mut from = predecessors[id.0 as usize].clone();
+        let mut from = predecessors[id].clone();
         from.retain(|&from| {
             from >= id
-                || (reached[from.0 as usize]
-                    && function[from].terminator.successors().any(|to| to == id))
+                || (reached[from] && function[from].terminator.successors().any(|to| to == id))
         });
         if id.0 == 0 || from.iter().any(|&from| from < id) {
-            reached[id.0 as usize] = true;
+            reached[id] = true;
             numbering.enter(function, id, &from);
             for inst in std::mem::take(&mut function[id].insts) {
                 numbering.add(function, id, inst);
@@ -66,7 +66,7 @@ impl Numbering<'_> {
 
     /// Learns what the edges `from` other blocks say about this one.
     fn enter(&mut self, function: &mut Function, id: BlockId, from: &[BlockId]) {
-        self.dominators.add(id, from.iter().copied().filter(|&from| from < id));
+        self.dominators.add(id, from);
         if let [only] = from
             && let Terminator::Branch { condition, then, .. } = &function[*only].terminator
         {
@@ -185,46 +185,5 @@ impl Numbering<'_> {
         {
             *terminator = Terminator::Jump(if truth { then.clone() } else { otherwise.clone() });
         }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Ancestry {
-    parent: usize,
-    /// A farther ancestor, chosen so that any ancestor is a logarithmic number of steps away.
-    leap: usize,
-    depth: usize,
-}
-
-/// The dominator tree of the blocks that have been reached so far.
-struct Dominators(Vec<Ancestry>);
-
-impl Dominators {
-    fn add(&mut self, id: BlockId, predecessors: impl Iterator<Item = BlockId>) {
-        let common = predecessors.map(|from| from.0 as usize).reduce(|mut a, mut b| {
-            while a != b {
-                (a, b) = (self.climb(a.max(b), a.min(b)), a.min(b));
-            }
-            a
-        });
-        let Some(parent) = common else { return };
-        let above = self.0[parent];
-        let far = self.0[above.leap];
-        let even = above.depth - far.depth == far.depth - self.0[far.leap].depth;
-        self.0[id.0 as usize] =
-            Ancestry { parent, leap: if even { far.leap } else { parent }, depth: above.depth + 1 };
-    }
-
-    /// The nearest ancestor of `block`, or itself, that comes no later than `limit`.
-    fn climb(&self, mut block: usize, limit: usize) -> usize {
-        while block > limit {
-            let Ancestry { parent, leap, .. } = self.0[block];
-            block = if leap >= limit { leap } else { parent };
-        }
-        block
-    }
-
-    fn dominates(&self, above: BlockId, below: BlockId) -> bool {
-        self.climb(below.0 as usize, above.0 as usize) == above.0 as usize
     }
 }

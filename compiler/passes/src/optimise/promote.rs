@@ -1,6 +1,6 @@
 //! Turns local variables into SSA values.
 
-use rtap_ir::{BlockId, Function, LocalId, Op, Type, Value};
+use rtap_ir::{BlockId, Function, IndexVec, LocalId, Op, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{order_blocks, rewrite_uses};
@@ -12,43 +12,47 @@ pub fn promote(function: &mut Function) {
     order_blocks(function);
     let predecessors = function.predecessors();
     let live = live_on_entry(function, &predecessors);
-    let mut replacement: Vec<Value> = (0..function.types.len() as u32).map(Value).collect();
-    let mut on_exit: Vec<FxHashMap<LocalId, Value>> = Vec::with_capacity(function.blocks.len());
+    let mut replacement: IndexVec<Value, Value> = function.types.indices().collect();
+    let mut on_exit: IndexVec<BlockId, FxHashMap<LocalId, Value>> =
+        IndexVec::with_capacity(function.blocks.len());
     for id in function.block_ids() {
         let insts = std::mem::take(&mut function[id].insts);
         let mut current = FxHashMap::default();
-        for &(local, ty) in &live[id.0 as usize] {
-            let value = match predecessors[id.0 as usize].as_slice() {
+        for &(local, ty) in &live[id] {
+            let value = match predecessors[id].as_slice() {
                 [] => {
                     let span = function.span;
                     Builder::at(function, id, span).value(constant_op(zero(ty)), &[], ty)
                 }
-                [only] => on_exit[only.0 as usize][&local],
+                [only] => on_exit[*only][&local],
                 _ => function.add_param(id, ty),
             };
             current.insert(local, value);
         }
         for inst in insts {
             match inst.op {
-                Op::GetLocal(local) => replacement[inst.results[0].0 as usize] = current[&local],
+                Op::GetLocal(local) => replacement[inst.results[0]] = current[&local],
                 Op::SetLocal(local) => {
-                    current.insert(local, replacement[inst.args[0].0 as usize]);
+                    current.insert(local, replacement[inst.args[0]]);
                 }
                 _ => function[id].insts.push(inst),
             }
         }
         for edge in function[id].terminator.edges_mut() {
-            if predecessors[edge.to.0 as usize].len() > 1 {
-                edge.args.extend(live[edge.to.0 as usize].iter().map(|(local, _)| current[local]));
+            if predecessors[edge.to].len() > 1 {
+                edge.args.extend(live[edge.to].iter().map(|(local, _)| current[local]));
             }
         }
         on_exit.push(current);
     }
-    rewrite_uses(function, |value| replacement.get(value.0 as usize).copied().unwrap_or(value));
+    rewrite_uses(function, |value| replacement.get(value).copied().unwrap_or(value));
 }
 
 /// For each block, the variables that may be read after its start before they are set.
-fn live_on_entry(function: &Function, predecessors: &[Vec<BlockId>]) -> Vec<Vec<(LocalId, Type)>> {
+fn live_on_entry(
+    function: &Function,
+    predecessors: &IndexVec<BlockId, Vec<BlockId>>,
+) -> IndexVec<BlockId, Vec<(LocalId, Type)>> {
     let mut set = FxHashSet::default();
     let mut work = Vec::new();
     for id in function.block_ids() {
@@ -63,12 +67,11 @@ fn live_on_entry(function: &Function, predecessors: &[Vec<BlockId>]) -> Vec<Vec<
         }
     }
     let mut seen = FxHashSet::default();
-    let mut live = vec![Vec::new(); function.blocks.len()];
+    let mut live = function.per_block(Vec::new());
     while let Some((id, local, ty)) = work.pop() {
         if seen.insert((id, local)) {
-            live[id.0 as usize].push((local, ty));
-            let unset =
-                predecessors[id.0 as usize].iter().filter(|&&from| !set.contains(&(from, local)));
+            live[id].push((local, ty));
+            let unset = predecessors[id].iter().filter(|&&from| !set.contains(&(from, local)));
             work.extend(unset.map(|&from| (from, local, ty)));
         }
     }

@@ -71,7 +71,7 @@ pub(super) fn attach_multi<'a>(
 
 pub(crate) fn source() -> Result<u32, Error> {
     event_source("kprobe").ok_or_else(|| {
-        Error::new("this kernel has no kprobes")
+        Error::error("this kernel has no kprobes")
             .note("they need a kernel built with CONFIG_KPROBE_EVENTS, and /sys mounted")
             .note("kernel.trace(), syscall.* and process() probes work without them")
     })
@@ -90,8 +90,8 @@ pub(super) fn open(address: &KernelAddress, returns: bool, many: bool) -> Result
         let address = Kallsyms::get().resolve(address)?;
         perf::open_probe(source, config, None, address).map_err(|cause| {
             match cause.raw_os_error() {
-                Some(libc::EINVAL) => Error::new("the kernel forbids probes there"),
-                Some(libc::EILSEQ) => Error::new("the kernel finds no instruction there"),
+                Some(libc::EINVAL) => Error::error("the kernel forbids probes there"),
+                Some(libc::EILSEQ) => Error::error("the kernel finds no instruction there"),
                 _ => refused(cause),
             }
         })

@@ -15,11 +15,11 @@ use rustc_hash::FxHashMap;
 
 use super::Handlers;
 use super::handlers::Form;
-use super::snippet::Code;
-use crate::error::describe;
+use super::snippet;
 use crate::sys::bpf::Load;
 use crate::sys::{link, signals};
 use crate::{Error, Feature, Progress, Reporter, features};
+use rtap_diagnostic::describe;
 
 /// Closing a link mostly waits for grace periods, which many threads can do at once.
 const CLOSING_THREADS: usize = 32;
@@ -69,7 +69,7 @@ impl<'p> Attacher<'p, '_> {
         let done = self.links.sites + self.skipped.len();
         self.reporter.progress(Progress { step: "attaching", done, total: self.total });
         match signals::received() {
-            true => Err(Error::new("interrupted while attaching the probes")),
+            true => Err(Error::error("interrupted while attaching the probes")),
             false => Ok(()),
         }
     }
@@ -96,7 +96,7 @@ impl<'p> Attacher<'p, '_> {
         for (cookie, event) in sites {
             let attached = match handlers.get(index, Form::Single)? {
                 Ok(program) => attach_one(program.as_fd(), handler.kind, (cookie, event), many),
-                Err(reason) => Err(Error::new(reason)),
+                Err(reason) => Err(Error::error(reason)),
             };
             let count = usize::from(attached.is_ok());
             match (attached, event) {
@@ -108,7 +108,7 @@ impl<'p> Attacher<'p, '_> {
                         self.check_obstacles(handler)?;
                     }
                     let message = format!("cannot attach {}: {why}", handler.name);
-                    return Err(Error { message, ..why }.at(handler.spans.first().copied()));
+                    return Err(Error { message, ..why }.at(handler.spans[0]));
                 }
                 (Err(why), _) => {
                     self.check_obstacles(handler)?;
@@ -125,7 +125,7 @@ impl<'p> Attacher<'p, '_> {
         features::check_spare_files()?;
         let feature = feature_of(handler.kind);
         if !self.working.contains(&feature) {
-            feature.trial().map_err(|error| error.at(handler.spans.first().copied()))?;
+            feature.trial().map_err(|error| error.at(handler.spans[0]))?;
             self.working.push(feature);
         }
         Ok(())
@@ -144,16 +144,12 @@ impl<'p> Attacher<'p, '_> {
         };
         for (span, events) in &handlers.program.module.required {
             if events.iter().all(|event| reasons.contains_key(event)) {
-                return failure(&events[0], events.len(), Some(*span));
+                return failure(&events[0], events.len(), *span);
             }
         }
         let count = self.skipped.len();
         if self.links.sites == 0 {
-            return failure(
-                first,
-                count,
-                handlers.program.object.programs[0].spans.first().copied(),
-            );
+            return failure(first, count, handlers.program.object.programs[0].spans[0]);
         }
         let first = name(first);
         let hint = if verbose || count == 1 { "" } else { "; -v names them all" };
@@ -194,7 +190,7 @@ fn name(event: &Event) -> String {
 }
 
 fn refused(cause: io::Error) -> Error {
-    Error::new(describe(&cause))
+    Error::error(describe(&cause))
 }
 
 fn attach_one(
@@ -249,7 +245,7 @@ fn has_multi_link(
     link: impl FnOnce(BorrowedFd<'_>) -> io::Result<OwnedFd>,
     complaint: i32,
 ) -> bool {
-    let code = Code::nothing();
+    let code = snippet::nothing();
     let load = Load {
         attach_type: Some(kind),
         ..Load::new("rtap_trial", bpf_prog_type::BPF_PROG_TYPE_KPROBE, &code)

@@ -51,20 +51,20 @@ pub(super) fn open(event: &PerfEvent) -> Result<Vec<OwnedFd>, Error> {
 
 pub(crate) fn explain(attr: &perf_event_attr, cause: io::Error) -> Error {
     match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => Error::new(
+        Some(libc::EACCES | libc::EPERM) => Error::error(
             "perf events, which include single kprobes, are not allowed",
         )
         .note("run rtap as root; where kernel.perf_event_paranoid is above 2, no less will do"),
-        Some(libc::ENOSPC) => Error::new("all of the processor's debug registers are in use"),
+        Some(libc::ENOSPC) => Error::error("all of the processor's debug registers are in use"),
         Some(libc::EINVAL) if attr.type_ == BREAKPOINT => {
-            Error::new("a watchpoint covers 1, 2, 4 or 8 bytes, at a multiple of its length")
+            Error::error("a watchpoint covers 1, 2, 4 or 8 bytes, at a multiple of its length")
         }
-        Some(libc::EINVAL) if attr.freq() == 1 => Error::new("the frequency is too high")
+        Some(libc::EINVAL) if attr.freq() == 1 => Error::error("the frequency is too high")
             .note("the limit is the sysctl kernel.perf_event_max_sample_rate"),
         Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL)
             if attr.type_ != SOFTWARE =>
         {
-            Error::new("this machine has no PMU (hardware performance counters) for the event")
+            Error::error("this machine has no PMU (hardware performance counters) for the event")
                 .note("virtual machines often lack one; timer.profile and perf.sw.* need none")
         }
         _ => refused(cause),

@@ -52,7 +52,7 @@ pub(super) fn attach_multi<'a>(
 
 pub(crate) fn open(address: &UserAddress, returns: bool) -> Result<OwnedFd, Error> {
     let source = event_source("uprobe").ok_or_else(|| {
-        Error::new("this kernel has no uprobes")
+        Error::error("this kernel has no uprobes")
             .note("they need a kernel built with CONFIG_UPROBE_EVENTS, and /sys mounted")
     })?;
     let config = u64::from(returns) | address.semaphore << 32;
@@ -60,7 +60,7 @@ pub(crate) fn open(address: &UserAddress, returns: bool) -> Result<OwnedFd, Erro
         .and_then(|path| perf::open_probe(source, config, Some(&path), address.offset));
     opened.map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            Error::new("this kernel allows uprobes only with CAP_SYS_ADMIN")
+            Error::error("this kernel allows uprobes only with CAP_SYS_ADMIN")
                 .note("run rtap as root")
         }
         _ => refused(cause),

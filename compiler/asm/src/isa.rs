@@ -1,5 +1,6 @@
 //! The part of eBPF that Linux 6.1 has, and how it is encoded.
 
+use aya_obj::generated::bpf_func_id;
 use rtap_ir::Instruction;
 
 /// R0 holds results, R1 to R5 are arguments that a call destroys, R6 to R9 survive calls, and
@@ -89,36 +90,50 @@ encoded! {
     }
 }
 
-encoded! {
-    Helper {
-        MapLookupElem = 1 "map_lookup_elem",
-        MapUpdateElem = 2 "map_update_elem",
-        MapDeleteElem = 3 "map_delete_elem",
-        KtimeGetNs = 5 "ktime_get_ns",
-        GetPrandomU32 = 7 "get_prandom_u32",
-        GetSmpProcessorId = 8 "get_smp_processor_id",
-        TailCall = 12 "tail_call",
-        GetCurrentPidTgid = 14 "get_current_pid_tgid",
-        GetCurrentUidGid = 15 "get_current_uid_gid",
-        GetCurrentComm = 16 "get_current_comm",
-        GetCurrentTask = 35 "get_current_task",
-        GetStack = 67 "get_stack",
-        ProbeReadUser = 112 "probe_read_user",
-        ProbeReadKernel = 113 "probe_read_kernel",
-        ProbeReadUserStr = 114 "probe_read_user_str",
-        ProbeReadKernelStr = 115 "probe_read_kernel_str",
-        RingbufOutput = 130 "ringbuf_output",
-        RingbufQuery = 134 "ringbuf_query",
-        GetTaskStack = 141 "get_task_stack",
-        TaskStorageGet = 156 "task_storage_get",
-        GetCurrentTaskBtf = 158 "get_current_task_btf",
-        ForEachMapElem = 164 "for_each_map_elem",
-        GetFuncIp = 173 "get_func_ip",
-        GetAttachCookie = 174 "get_attach_cookie",
-        TaskPtRegs = 175 "task_pt_regs",
-        Loop = 181 "loop",
-        GetFuncRet = 184 "get_func_ret",
-    }
+/// Declares the kernel's functions that rtap calls, by their names in the kernel's headers.
+macro_rules! helpers {
+    ($($variant:ident = $id:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Helper { $($variant = bpf_func_id::$id as isize,)* }
+
+        impl Helper {
+            pub(super) fn name_of(code: i32) -> &'static str {
+                let names = [$((Helper::$variant as i32, stringify!($id)),)*];
+                let found = names.into_iter().find(|&(known, _)| known == code);
+                found.map_or("?", |(_, name)| name.trim_start_matches("BPF_FUNC_"))
+            }
+        }
+    };
+}
+
+helpers! {
+    MapLookupElem = BPF_FUNC_map_lookup_elem,
+    MapUpdateElem = BPF_FUNC_map_update_elem,
+    MapDeleteElem = BPF_FUNC_map_delete_elem,
+    KtimeGetNs = BPF_FUNC_ktime_get_ns,
+    GetPrandomU32 = BPF_FUNC_get_prandom_u32,
+    GetSmpProcessorId = BPF_FUNC_get_smp_processor_id,
+    TailCall = BPF_FUNC_tail_call,
+    GetCurrentPidTgid = BPF_FUNC_get_current_pid_tgid,
+    GetCurrentUidGid = BPF_FUNC_get_current_uid_gid,
+    GetCurrentComm = BPF_FUNC_get_current_comm,
+    GetCurrentTask = BPF_FUNC_get_current_task,
+    GetStack = BPF_FUNC_get_stack,
+    ProbeReadUser = BPF_FUNC_probe_read_user,
+    ProbeReadKernel = BPF_FUNC_probe_read_kernel,
+    ProbeReadUserStr = BPF_FUNC_probe_read_user_str,
+    ProbeReadKernelStr = BPF_FUNC_probe_read_kernel_str,
+    RingbufOutput = BPF_FUNC_ringbuf_output,
+    RingbufQuery = BPF_FUNC_ringbuf_query,
+    GetTaskStack = BPF_FUNC_get_task_stack,
+    TaskStorageGet = BPF_FUNC_task_storage_get,
+    GetCurrentTaskBtf = BPF_FUNC_get_current_task_btf,
+    ForEachMapElem = BPF_FUNC_for_each_map_elem,
+    GetFuncIp = BPF_FUNC_get_func_ip,
+    GetAttachCookie = BPF_FUNC_get_attach_cookie,
+    TaskPtRegs = BPF_FUNC_task_pt_regs,
+        Loop = BPF_FUNC_loop,
+    GetFuncRet = BPF_FUNC_get_func_ret,
 }
 
 impl Cond {

@@ -6,9 +6,8 @@ use std::ops::Range;
 use codespan_reporting::diagnostic as report;
 use codespan_reporting::files::{self, Files};
 use codespan_reporting::term::{self, termcolor::Buffer};
-use rtap_ir::{FileId, SourceFile};
 
-use crate::{Diagnostic, Label, Severity, Sources};
+use crate::{Diagnostic, FileId, Label, Severity, SourceFile, Sources};
 
 const MOST_DIAGNOSTICS: usize = 20;
 const MOST_LABELS: usize = 8;
@@ -36,7 +35,8 @@ impl Diagnostic {
     /// The diagnostic as a user reads it, ending in a newline.
     pub fn render(&self, sources: &Sources, colour: bool) -> String {
         let mut by_file: Vec<(FileId, Vec<&Label>)> = Vec::new();
-        for label in self.labels.iter().take(MOST_LABELS) {
+        let primary = self.span.map(|span| Label { span, text: self.caption.clone() });
+        for label in primary.iter().chain(&self.related).take(MOST_LABELS) {
             match by_file.iter_mut().find(|(file, _)| *file == label.span.file) {
                 Some((_, labels)) => labels.push(label),
                 None => by_file.push((label.span.file, vec![label])),
@@ -45,11 +45,12 @@ impl Diagnostic {
         let mut excerpts = Excerpts(Vec::new());
         let mut labels = Vec::new();
         for (file, in_file) in by_file {
-            let Some(file) = sources.files().get(file.0 as usize) else { continue };
+            let Some(file) = sources.get(file) else { continue };
             let (excerpt, ranges) = Excerpt::new(file, &in_file);
             for (label, range) in in_file.iter().zip(ranges) {
+                let is_primary = primary.as_ref().is_some_and(|it| std::ptr::eq(it, *label));
                 let new =
-                    if label.primary { report::Label::primary } else { report::Label::secondary };
+                    if is_primary { report::Label::primary } else { report::Label::secondary };
                 labels.push(new(excerpts.0.len(), range).with_message(shorten(&label.text)));
             }
             excerpts.0.push(excerpt);
@@ -64,7 +65,7 @@ impl Diagnostic {
             .with_notes(self.notes.iter().map(|note| shorten(note)).collect());
         let mut buffer = if colour { Buffer::ansi() } else { Buffer::no_color() };
         match term::emit_to_write_style(&mut buffer, &term::Config::default(), &excerpts, &report) {
-            Ok(()) if self.labels.is_empty() => {
+            Ok(()) if excerpts.0.is_empty() => {
                 format!("{}\n", String::from_utf8_lossy(buffer.as_slice()).trim_end())
             }
             Ok(()) => tighten(&String::from_utf8_lossy(buffer.as_slice())),

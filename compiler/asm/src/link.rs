@@ -1,6 +1,6 @@
 //! Joins a main function and the routines that it reaches into one program, within the kernel's limits.
 
-use rtap_ir::{BpfProgram, Span, Subprogram, Unit};
+use rtap_ir::{IndexVec, Instruction, Span, Subprogram, id, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::isa::{self, Fields};
@@ -15,9 +15,10 @@ const MAX_INSTRUCTIONS: usize = 250_000;
 /// long jump goes in hops, between islands that stand this far apart.
 const ISLAND_SPACING: usize = 6_000;
 
-/// A static function or callback of one program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Routine(u32);
+id! {
+    /// A static function or callback of one program.
+    pub struct Routine;
+}
 
 /// A limit of the kernel that a program passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,14 +31,21 @@ pub enum Excess {
 
 #[derive(Default)]
 pub struct Linker {
-    routines: Vec<(&'static str, Assembler)>,
+    routines: IndexVec<Routine, (&'static str, Assembler)>,
+}
+
+/// A whole program.
+pub struct Linked {
+    pub code: Vec<Instruction>,
+    /// For each instruction, the script text that it came from.
+    pub spans: Vec<Span>,
+    pub subprograms: Vec<Subprogram>,
 }
 
 impl Linker {
     /// Adds a routine. It is left out of the program if nothing refers to it.
     pub fn define(&mut self, name: &'static str, code: Assembler) -> Routine {
-        self.routines.push((name, code));
-        Routine(self.routines.len() as u32 - 1)
+        self.routines.push((name, code))
     }
 
     /// Names a routine before its code is there.
@@ -46,10 +54,10 @@ impl Linker {
     }
 
     pub fn complete(&mut self, routine: Routine, code: Assembler) {
-        self.routines[routine.0 as usize].1 = code;
+        self.routines[routine].1 = code;
     }
 
-    pub fn link(mut self, main: Assembler, unit: &Unit) -> Result<BpfProgram, Excess> {
+    pub fn link(mut self, main: Assembler) -> Result<Linked, Excess> {
         let main = self.define("main", main);
         let (mut order, mut depths) = (Vec::new(), FxHashMap::default());
         let depth = self.reach(main, &mut order, &mut depths);
@@ -64,17 +72,18 @@ impl Linker {
         let (mut starts, mut references) = (FxHashMap::default(), Vec::new());
         let mut subprograms = Vec::new();
         for routine in order {
-            let (name, function) = std::mem::take(&mut self.routines[routine.0 as usize]);
+            let (name, function) = std::mem::take(&mut self.routines[routine]);
             starts.insert(routine, code.len());
             if routine != main {
                 subprograms.push(Subprogram { name, start: code.len() as u32 });
             }
             let function = with_islands(function);
-            let (mut places, mut jumps) = (vec![0; function.labels as usize], Vec::new());
+            let (mut places, mut jumps): (IndexVec<Label, usize>, _) =
+                (index_vec![0; function.labels as usize], Vec::new());
             for (item, span) in function.items {
                 match item {
                     Item::Bind(label) => {
-                        places[label.0 as usize] = code.len();
+                        places[label] = code.len();
                         continue;
                     }
                     Item::Plain(fields) => code.push(fields),
@@ -87,10 +96,10 @@ impl Linker {
                         code.push(fields);
                     }
                 }
-                spans.push(if span == Span::default() { unit.function.span } else { span });
+                spans.push(span);
             }
             for (at, label) in jumps {
-                let distance = places[label.0 as usize] as isize - at as isize - 1;
+                let distance = places[label] as isize - at as isize - 1;
                 code[at].offset = i16::try_from(distance).map_err(|_| Excess::Instructions {
                     needed: distance.unsigned_abs(),
                     limit: i16::MAX as usize,
@@ -101,14 +110,7 @@ impl Linker {
             code[at].imm = starts[&routine] as i32 - at as i32 - 1;
         }
         check_size(&code)?;
-        Ok(BpfProgram {
-            name: unit.function.name.clone(),
-            kind: unit.kind,
-            attach: unit.attach.clone(),
-            code: code.into_iter().map(Fields::encode).collect(),
-            spans,
-            subprograms,
-        })
+        Ok(Linked { code: code.into_iter().map(Fields::encode).collect(), spans, subprograms })
     }
 
     /// Lists `routine` and then what it reaches, and gives the stack that its deepest chain of calls takes.
@@ -122,7 +124,7 @@ impl Linker {
             return depth;
         }
         order.push(routine);
-        let (_, function) = &self.routines[routine.0 as usize];
+        let (_, function) = &self.routines[routine];
         let callees = function.items.iter().filter_map(|(item, _)| match *item {
             Item::Refer(_, callee) => Some(self.reach(callee, order, depths)),
             _ => None,

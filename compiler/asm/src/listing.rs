@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rtap_ir::{BpfProgram, MapId, MapRole, Program};
+use rtap_ir::{BpfProgram, MapId, Program};
 
 use super::isa::{self, Alu, Atomic, Cond, Fields, Helper, Size};
 
@@ -19,7 +19,7 @@ pub fn disassemble(code: &BpfProgram, program: &Program) -> String {
             _ = writeln!(text, "{}:", routine.name);
         }
         if last_span.replace(span) != Some(span)
-            && let Some(file) = program.sources.get(span.file.0 as usize)
+            && let Some(file) = program.sources.get(span.file.index())
             && let (line, _) = file.position(span.start)
             && last_line.replace((span.file, line)) != Some((span.file, line))
         {
@@ -78,15 +78,5 @@ fn instruction(code: &BpfProgram, at: usize, program: &Program) -> String {
 }
 
 fn map_name(map: MapId, program: &Program) -> String {
-    match program.object.maps.get(map.0 as usize).map(|map| map.role) {
-        Some(MapRole::Global { global, epoch }) => {
-            format!("{}{}", program.module[global].name, "'".repeat(epoch.into()))
-        }
-        Some(MapRole::SmallKeys { global, epoch }) => {
-            format!("{}.small{}", program.module[global].name, "'".repeat(epoch.into()))
-        }
-        Some(MapRole::Scratch) => "scratch".into(),
-        Some(role) => format!("{role:?}").to_lowercase(),
-        None => map.0.to_string(),
-    }
+    program.object.maps[map].role.name(&program.module)
 }

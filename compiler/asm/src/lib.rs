@@ -6,12 +6,12 @@ mod listing;
 
 use isa::Fields;
 pub use isa::{Alu, Atomic, BPF_ANY, BPF_NOEXIST, Cond, Helper, Reg, Size};
-pub use link::{Excess, Linker, Routine};
+pub use link::{Excess, Linked, Linker, Routine};
 pub use listing::disassemble;
+use rtap_ir::id;
 use rtap_ir::{MapId, Span};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Label(u32);
+id! { pub struct Label; }
 
 /// A register, or an immediate that is sign-extended.
 #[derive(Clone, Copy, Debug)]
@@ -173,6 +173,11 @@ impl Assembler {
 
     pub fn exit(&mut self) {
         self.push(Item::Plain(Fields { code: isa::EXIT, ..Fields::default() }));
+    }
+
+    /// The instructions of a small program that calls no routine.
+    pub fn finish(self) -> Vec<rtap_ir::Instruction> {
+        Linker::default().link(self).expect("a small program is within the kernel's limits").code
     }
 
     fn wide(&mut self, dst: Reg, src: u8, low: i32, high: i32) {

@@ -3,7 +3,24 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use rtap_ir::{FileId, SourceFile, Span};
+use crate::{FileId, Span};
+
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    pub name: String,
+    pub text: Arc<str>,
+    /// It is built into rtap, whatever its name says.
+    pub in_stdlib: bool,
+}
+
+impl SourceFile {
+    /// The line and the column of a byte, both from 1.
+    pub fn position(&self, offset: u32) -> (usize, usize) {
+        let before = self.text.get(..offset as usize).unwrap_or("");
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
@@ -29,24 +46,37 @@ impl Sources {
                 text.push(char::from(byte));
             }
         }
-        self.files.push(SourceFile { name: name.into(), text: Arc::from(text) });
+        self.files.push(SourceFile { name: name.into(), text: Arc::from(text), in_stdlib: false });
         self.latin1.push(latin1);
         FileId(self.files.len() as u32 - 1)
     }
 
-    /// The file that was added under this name.
-    pub fn find(&self, name: &str) -> Option<FileId> {
-        self.files.iter().position(|file| file.name == name).map(|index| FileId(index as u32))
+    /// Adds a file of the stdlib, by its path there.
+    pub fn add_stdlib(&mut self, path: &str, bytes: impl AsRef<[u8]>) -> FileId {
+        let id = self.add(format!("<stdlib>/{path}"), bytes);
+        self.files[id.index()].in_stdlib = true;
+        id
+    }
+
+    pub fn get(&self, id: FileId) -> Option<&SourceFile> {
+        self.files.get(id.index())
+    }
+
+    /// `file:line:column`.
+    pub fn locate(&self, span: Span) -> String {
+        let Some(file) = self.get(span.file) else { return "<unknown>".into() };
+        let (line, column) = file.position(span.start);
+        format!("{}:{line}:{column}", file.name)
     }
 
     pub fn text(&self, span: Span) -> &str {
-        let file = self.files.get(span.file.0 as usize);
+        let file = self.get(span.file);
         file.and_then(|file| file.text.get(span.start as usize..span.end as usize)).unwrap_or("")
     }
 
     /// The bytes that the file itself holds at `span`.
     pub fn bytes(&self, span: Span) -> Vec<u8> {
-        let latin1 = self.latin1.get(span.file.0 as usize).map_or(&[][..], Vec::as_slice);
+        let latin1 = self.latin1.get(span.file.index()).map_or(&[][..], Vec::as_slice);
         let mut bytes = Vec::new();
         for (offset, character) in self.text(span).char_indices() {
             if latin1.binary_search(&(span.start + offset as u32)).is_ok() {
@@ -72,6 +102,6 @@ impl From<Vec<SourceFile>> for Sources {
 impl Index<FileId> for Sources {
     type Output = SourceFile;
     fn index(&self, id: FileId) -> &SourceFile {
-        &self.files[id.0 as usize]
+        &self.files[id.index()]
     }
 }

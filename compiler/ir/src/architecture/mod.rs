@@ -1,0 +1,58 @@
+//! What rtap knows of a processor, as plain data. The target says which one a script is for.
+
+pub mod x86_64;
+
+/// A general register, by its place among the words of `pt_regs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(u8);
+
+impl Register {
+    /// The offset in `pt_regs`.
+    pub fn offset(self) -> i64 {
+        i64::from(self.0) * 8
+    }
+}
+
+/// Some bits of a 32-bit member of `task_struct`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskFlag {
+    pub offset: i64,
+    pub mask: i64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Architecture {
+    /// As the preprocessor's `arch` has it.
+    pub name: &'static str,
+    /// Every word of `pt_regs`, in order, by the name that the stdlib knows it by.
+    pub register_names: &'static [&'static str],
+    /// By DWARF's numbers.
+    pub dwarf_registers: &'static [Register],
+    pub stack_pointer: Register,
+    pub program_counter: Register,
+    pub function_arguments: &'static [Register],
+    /// How many floating-point arguments are passed in registers.
+    pub float_arguments: usize,
+    /// The registers of a result of two words. The first holds a result of one.
+    pub return_words: [Register; 2],
+    /// How far the stack pointer is above its value at a function's entry once that has returned.
+    pub return_address_size: i64,
+    pub syscall_arguments: [Register; 6],
+    /// Holds the number of a system call until it has returned.
+    pub syscall_number: Register,
+    /// Set while the system call under way is a 32-bit one, with other numbers.
+    pub compat_syscall: TaskFlag,
+    /// Where distributions put the system's libraries.
+    pub library_folders: &'static [&'static str],
+}
+
+impl Architecture {
+    pub fn dwarf_register(&self, number: u16) -> Option<Register> {
+        self.dwarf_registers.get(usize::from(number)).copied()
+    }
+
+    /// Each register, with its name.
+    pub fn registers(&self) -> impl Iterator<Item = (&'static str, Register)> + use<> {
+        self.register_names.iter().copied().zip((0..).map(Register))
+    }
+}
