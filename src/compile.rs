@@ -13,7 +13,7 @@ use rtap_syntax::{Diagnostic, Severity, Sources};
 use rtap_target::{Machine, Target};
 
 use crate::cli::Cli;
-use crate::console::{Console, Unit};
+use crate::console::{Console, Measure};
 use crate::{Failure, examples, files, limits};
 
 /// The passes recurse as deep as the parser lets a script nest. Only what they touch costs memory.
@@ -54,7 +54,7 @@ pub fn machine(cli: &Cli, console: &Console) -> Result<Machine, Diagnostic> {
             console.busy("reading debuginfo");
         } else {
             let step = format!("fetching the debuginfo of {}", download.name);
-            console.progress(&step, download.bytes, download.total, Unit::Bytes);
+            console.progress(&step, download.bytes, download.total, Measure::Bytes);
         }
     }))
 }

@@ -25,7 +25,7 @@ pub struct Console {
 }
 
 #[derive(Clone, Copy)]
-pub enum Unit {
+pub enum Measure {
     Items,
     Bytes,
 }
@@ -78,11 +78,11 @@ impl Console {
     }
 
     /// Likewise, for a step that can be counted.
-    pub fn progress(&self, step: &str, done: u64, total: Option<u64>, unit: Unit) {
-        let template = match (unit, total) {
-            (Unit::Items, _) => "{msg} [{bar:30}] {pos}/{len}, {eta} left",
-            (Unit::Bytes, Some(_)) => "{msg} [{bar:30}] {bytes}/{total_bytes}, {eta} left",
-            (Unit::Bytes, None) => "{spinner} {msg} {bytes}",
+    pub fn progress(&self, step: &str, done: u64, total: Option<u64>, measure: Measure) {
+        let template = match (measure, total) {
+            (Measure::Items, _) => "{msg} [{bar:30}] {pos}/{len}, {eta} left",
+            (Measure::Bytes, Some(_)) => "{msg} [{bar:30}] {bytes}/{total_bytes}, {eta} left",
+            (Measure::Bytes, None) => "{spinner} {msg} {bytes}",
         };
         self.show(step, template, |bar| {
             bar.set_length(total.unwrap_or(done));

@@ -9,7 +9,7 @@ use rtap_runtime::{Options, Outcome, Progress, Reporter};
 use rtap_syntax::{Diagnostic, Sources};
 
 use crate::cli::Cli;
-use crate::console::{Console, Unit};
+use crate::console::{Console, Measure};
 use crate::flamegraph::FlameGraph;
 use crate::{Failure, files};
 
@@ -95,7 +95,7 @@ impl Reporter for Listener<'_> {
 
     fn progress(&mut self, Progress { step, done, total }: Progress) {
         if done < total {
-            self.console.progress(step, done as u64, Some(total as u64), Unit::Items);
+            self.console.progress(step, done as u64, Some(total as u64), Measure::Items);
         } else {
             self.console.idle();
         }

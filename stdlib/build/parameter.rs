@@ -1,7 +1,5 @@
 //! A parameter of a system call, as `tables/syscalls.txt` describes it.
 
-/// The offsets in `pt_regs` of the registers that hold a call's arguments.
-const REGISTERS: [u32; 6] = [112, 104, 96, 56, 72, 64];
 const SIGNED_32: &[&str] = &[
     "int",
     "pid_t",
@@ -39,7 +37,7 @@ impl<'a> Parameter<'a> {
         let variables =
             list(variables, || format!("{name}{}", if is_pointer { "_uaddr" } else { "" }));
 
-        let register = format!("__syscall_register({})", REGISTERS[position]);
+        let register = format!("__syscall_register(@__SYSCALL_ARGUMENT_{})", position + 1);
         // However the kernel declares a descriptor, programs pass an int.
         let is_int = SIGNED_32.contains(&ty) || name.ends_with("fd") || name == "fildes";
         let (value, conversion) = match ty {

@@ -1,13 +1,13 @@
 //! The assembler: a builder of one BPF function, with labels. No opcode appears outside it.
 
 mod isa;
-mod link;
 mod listing;
+mod routines;
 
 use isa::Fields;
 pub use isa::{Alu, Atomic, BPF_ANY, BPF_NOEXIST, Cond, Helper, Reg, Size};
-pub use link::{Excess, Linked, Linker, Routine};
 pub use listing::disassemble;
+pub use routines::{Excess, Joined, Routine, Routines};
 use rtap_ir::id;
 use rtap_ir::{MapId, Span};
 
@@ -177,7 +177,7 @@ impl Assembler {
 
     /// The instructions of a small program that calls no routine.
     pub fn finish(self) -> Vec<rtap_ir::Instruction> {
-        Linker::default().link(self).expect("a small program is within the kernel's limits").code
+        Routines::default().join(self).expect("a small program is within the kernel's limits").code
     }
 
     fn wide(&mut self, dst: Reg, src: u8, low: i32, high: i32) {

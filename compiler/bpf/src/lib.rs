@@ -1,13 +1,13 @@
 //! rtap's back end: IR to eBPF instructions that the verifier of Linux 6.1 or later accepts.
 //!
-//! `flow` and `plan` study a handler, `lower` writes it as `code` over variables, that is given
-//! registers, and `asm` encodes and links it. `docs/back-end.md` says why it takes this shape.
+//! `flow` and `plan` study a handler, `select` writes it as `code` over variables, that is given
+//! registers, and `rtap-asm` encodes it. `docs/back-end.md` says why it takes this shape.
 
 mod code;
 mod flow;
-mod lower;
 mod maps;
 mod plan;
+mod select;
 mod stacks;
 mod usage;
 
@@ -16,8 +16,8 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Attach, BpfObject, Module, Unit};
 
 use crate::flow::Flow;
-use crate::lower::Input;
 use crate::maps::Maps;
+use crate::select::Input;
 
 /// Makes a program of each unit, and the maps that they use.
 pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Diagnostic> {
@@ -32,7 +32,7 @@ pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Diagnostic>
         if let Attach::Slots { table, .. } = unit.attach {
             maps.dispatch(table);
         }
-        programs.push(lower::program(Input { module, usage: &usage, unit, flow }, &mut maps)?);
+        programs.push(select::program(Input { module, usage: &usage, unit, flow }, &mut maps)?);
     }
     Ok(BpfObject { maps: maps.finish(), programs })
 }

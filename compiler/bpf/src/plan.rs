@@ -45,7 +45,9 @@ impl Plan {
             padded: function.per_value(false),
         };
         plan.place_barriers(function, flow);
-        function.block_ids().for_each(|block| plan.relieve(function, flow, block, budget.longs));
+        function
+            .block_ids()
+            .for_each(|block| plan.spill_crowded(function, flow, block, budget.longs));
         plan.find_padded(function);
         plan
     }
@@ -83,7 +85,7 @@ impl Plan {
     }
 
     /// Where more than `most` numbers are live, moves the longest-lived to scratch.
-    fn relieve(&mut self, function: &Function, flow: &Flow, block: BlockId, most: usize) {
+    fn spill_crowded(&mut self, function: &Function, flow: &Flow, block: BlockId, most: usize) {
         let mut live = flow.live_at_end(function, block);
         let mut insts = function[block].insts.iter().rev();
         loop {

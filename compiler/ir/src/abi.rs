@@ -79,33 +79,53 @@ impl Loss {
     }
 }
 
-/// The values of `Intrinsic::ProbeKind`, which the stdlib has macros for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ProbeKind {
-    Userspace = 0,
-    Kprobe = 1,
-    Kretprobe = 2,
-    Uprobe = 3,
-    Uretprobe = 4,
-    Tracepoint = 5,
-    Syscall = 6,
-    SyscallReturn = 7,
-    Perf = 8,
-    Fentry = 9,
-    Fexit = 10,
+crate::ids::named! {
+    /// The values of `Intrinsic::ProbeKind`, which the stdlib has macros for.
+    pub enum ProbeKind {
+        Userspace = "USERSPACE",
+        Kprobe = "KPROBE",
+        Kretprobe = "KRETPROBE",
+        Uprobe = "UPROBE",
+        Uretprobe = "URETPROBE",
+        Tracepoint = "TRACEPOINT",
+        Syscall = "SYSCALL",
+        SyscallReturn = "SYSCALL_RETURN",
+        Perf = "PERF",
+        Fentry = "FENTRY",
+        Fexit = "FEXIT",
+    }
 }
 
-/// The arguments of `Intrinsic::SiteText`. Each is `""` where it does not apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SiteText {
-    /// `pp()`: the resolved probe point.
-    Point = 0,
-    /// `pn()`: the probe point by the name that the script used.
-    Name = 1,
-    /// `ppfunc()`: the function's name in the source.
-    Function = 2,
-    /// `probemod()`: `kernel`, a module's name or a program's path.
-    Module = 3,
+crate::ids::named! {
+    /// The arguments of `Intrinsic::SiteText`. Each is `""` where it does not apply.
+    pub enum SiteText {
+        /// `pp()`: the resolved probe point.
+        Point = "POINT",
+        /// `pn()`: the probe point by the name that the script used.
+        Name = "NAME",
+        /// `ppfunc()`: the function's name in the source.
+        Function = "FUNCTION",
+        /// `probemod()`: `kernel`, a module's name or a program's path.
+        Module = "MODULE",
+    }
+}
+
+/// The value of a macro that the stdlib shares with the compiler, named without its `@`: a
+/// [`ProbeKind`], a [`SiteText`], a [`Style`](stacks::Style), or the offset of a register.
+pub fn constant(name: &str, architecture: &crate::Architecture) -> Option<i64> {
+    let name = name.strip_prefix("__")?;
+    if let Some(style) = name.strip_prefix("AS_") {
+        Some(stacks::Style::named(style)? as i64)
+    } else if let Some(text) = name.strip_prefix("SITE_") {
+        Some(SiteText::named(text)? as i64)
+    } else if let Some(nth) = name.strip_prefix("SYSCALL_ARGUMENT_") {
+        let nth = nth.parse::<usize>().ok()?.checked_sub(1)?;
+        Some(architecture.syscall_arguments.get(nth)?.offset())
+    } else if let Some(kind) = ProbeKind::named(name) {
+        Some(kind as i64)
+    } else {
+        architecture.registers().find(|&(known, _)| known == name).map(|(_, it)| it.offset())
+    }
 }
 
 /// The bound of a captured stack: a header, and a word for each frame.

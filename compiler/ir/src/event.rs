@@ -4,6 +4,38 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::abi::ProbeKind;
+
+/// When a handler runs at one of its sites.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Runs {
+    Never,
+    /// `sequence` is the N of `begin(N)`. Lower ones run first.
+    User {
+        trigger: Trigger,
+        sequence: i64,
+    },
+    Kernel(Event),
+}
+
+impl Runs {
+    pub fn kind(&self) -> ProbeKind {
+        let Runs::Kernel(event) = self else { return ProbeKind::Userspace };
+        match *event {
+            Event::Kprobe { returns: false, .. } => ProbeKind::Kprobe,
+            Event::Kprobe { returns: true, .. } => ProbeKind::Kretprobe,
+            Event::Trampoline { returns: false, .. } => ProbeKind::Fentry,
+            Event::Trampoline { returns: true, .. } => ProbeKind::Fexit,
+            Event::Syscall { returns: false, .. } => ProbeKind::Syscall,
+            Event::Syscall { returns: true, .. } => ProbeKind::SyscallReturn,
+            Event::Uprobe { returns: false, .. } => ProbeKind::Uprobe,
+            Event::Uprobe { returns: true, .. } => ProbeKind::Uretprobe,
+            Event::Tracepoint { .. } => ProbeKind::Tracepoint,
+            Event::Perf(_) => ProbeKind::Perf,
+        }
+    }
+}
+
 /// An address in the kernel, in a form that survives KASLR and module loading.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct KernelAddress {
@@ -66,7 +98,7 @@ pub enum Event {
         btf_id: Option<u32>,
     },
     /// One 64-bit system call, or all of them. `btf_id` is that of `sys_enter` or `sys_exit`. The
-    /// compiler turns it into a tracepoint and a dispatch on the number.
+    /// compiler puts them all on the one for all, with a dispatch on the number.
     Syscall {
         number: Option<u32>,
         returns: bool,

@@ -176,6 +176,13 @@ pub struct Block {
     pub terminator: Terminator,
 }
 
+impl Default for Block {
+    /// An empty block that returns.
+    fn default() -> Block {
+        Block { params: Vec::new(), insts: Vec::new(), terminator: Terminator::Return(None) }
+    }
+}
+
 /// A handler, a script's function, or a recipe: the rest of a kernel handler's work on its output,
 /// left for userspace to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -213,11 +220,7 @@ impl Function {
 
     /// Adds an empty block that returns.
     pub fn add_block(&mut self) -> BlockId {
-        self.blocks.push(Block {
-            params: Vec::new(),
-            insts: Vec::new(),
-            terminator: Terminator::Return(None),
-        })
+        self.blocks.push(Block::default())
     }
 
     pub fn add_param(&mut self, block: BlockId, ty: Type) -> Value {
@@ -293,6 +296,45 @@ impl Function {
             }
         }
         predecessors
+    }
+
+    /// The reachable blocks in reverse postorder: the `then` side first, so that the usual path
+    /// falls through and errors come last.
+    pub fn reverse_postorder(&self) -> Vec<BlockId> {
+        let (mut order, mut seen) = (Vec::with_capacity(self.blocks.len()), self.per_block(false));
+        let mut stack = vec![(BlockId(0), false)];
+        while let Some((id, finished)) = stack.pop() {
+            if finished {
+                order.push(id);
+            } else if !std::mem::replace(&mut seen[id], true) {
+                stack.push((id, true));
+                stack.extend(self[id].terminator.successors().map(|successor| (successor, false)));
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    /// Drops the unreachable blocks, and puts the others in reverse postorder.
+    pub fn order_blocks(&mut self) {
+        let (order, mut renamed) = (self.reverse_postorder(), self.per_block(BlockId(0)));
+        let mut blocks = IndexVec::with_capacity(order.len());
+        for id in order {
+            renamed[id] = blocks.push(std::mem::take(&mut self[id]));
+        }
+        self.blocks = blocks;
+        for block in &mut self.blocks {
+            block.terminator.rewrite_successors(|old| renamed[old]);
+        }
+    }
+
+    pub fn rewrite_uses(&mut self, rewrite: impl Fn(Value) -> Value) {
+        for block in &mut self.blocks {
+            for arg in block.insts.iter_mut().flat_map(|inst| &mut inst.args) {
+                *arg = rewrite(*arg);
+            }
+            block.terminator.rewrite_uses(&rewrite);
+        }
     }
 
     /// How many times each value is used.

@@ -22,6 +22,8 @@ pub struct Global {
     /// Whether a new element displaces an old one when the array is full. If it is also `sized`,
     /// that is exactly the one that was inserted first.
     pub wraps: bool,
+    /// Different terms among its keys may spell the same text.
+    pub ambiguous_keys: bool,
     pub home: Home,
 }
 
@@ -77,6 +79,26 @@ impl Type {
 }
 
 impl Global {
+    /// A number that the compiler keeps for itself.
+    pub fn counter(name: &str) -> Global {
+        Global {
+            name: name.into(),
+            span: Span::default(),
+            keys: Vec::new(),
+            holds: Holds::Value(Type::Long),
+            initial: None,
+            capacity: 1,
+            sized: false,
+            wraps: false,
+            ambiguous_keys: false,
+            home: Home::User,
+        }
+    }
+
+    pub fn has_term_keys(&self) -> bool {
+        self.keys.iter().any(|key| matches!(key, Type::Term(_)))
+    }
+
     pub fn key_offset(&self, column: usize) -> u32 {
         self.keys[..column].iter().map(|key| key.stored_size()).sum()
     }

@@ -1,7 +1,7 @@
 //! The intrinsics: what the language cannot express. Everything else lives in the stdlib.
 //!
 //! A tapset calls an intrinsic by its name. To add one, add a row here, its eBPF in the back end
-//! and its meaning in the interpreter, as far as its [`Place`] needs them.
+//! and its meaning in the interpreter, as far as its [`RunsIn`] needs them.
 //!
 //! `__row` and the printing functions take any number of arguments, so they are lowered by name.
 
@@ -35,7 +35,7 @@ pub enum Effect {
 
 /// Where an intrinsic can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum RunsIn {
     Anywhere,
     /// Anywhere, but it describes the current task. In userspace that is rtap itself, and a timer
     /// that uses it runs in the kernel.
@@ -54,14 +54,14 @@ pub struct Signature {
     pub params: &'static [Sort],
     pub result: Sort,
     pub effect: Effect,
-    pub place: Place,
+    pub runs_in: RunsIn,
     /// If it can fail, the error's message: a format that may show the first argument.
     pub failure: Option<&'static str>,
 }
 
 macro_rules! intrinsics {
     ($($(#[$doc:meta])* $variant:ident = $name:literal ($($param:expr),*) -> $result:expr,
-        $effect:ident, $place:ident $(, fails $failure:literal)?;)*) => {
+        $effect:ident, $runs_in:ident $(, fails $failure:literal)?;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Intrinsic { $($(#[$doc])* $variant,)* }
 
@@ -76,7 +76,7 @@ macro_rules! intrinsics {
                         params: &[$($param),*],
                         result: $result,
                         effect: Effect::$effect,
-                        place: Place::$place,
+                        runs_in: RunsIn::$runs_in,
                         failure: [$(Some($failure),)? None][0],
                     }},)*
                 }

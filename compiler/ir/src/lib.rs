@@ -6,12 +6,14 @@
 
 pub mod abi;
 mod architecture;
-mod display;
+pub mod builder;
 mod dominators;
+mod draft;
 mod event;
 pub mod format;
 mod function;
 mod global;
+mod grouping;
 mod ids;
 mod intrinsic;
 mod kprobes;
@@ -20,17 +22,19 @@ mod op;
 mod program;
 pub mod stacks;
 mod statistics;
+pub mod text;
 mod verify;
 
 pub use architecture::{Architecture, Register, TaskFlag, x86_64};
 pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
-pub use display::Quoted;
 pub use dominators::Dominators;
-pub use event::{Event, KernelAddress, PerfEvent, Sampling, Trigger, UserAddress};
+pub use draft::{Draft, Handler, SiteNames, Stage};
+pub use event::{Event, KernelAddress, PerfEvent, Runs, Sampling, Trigger, UserAddress};
 pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
 pub use global::{Change, Global, GlobalId, Holds, Home};
-pub use intrinsic::{Effect, Intrinsic, Place, Signature, Sort};
+pub use grouping::group_by;
+pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
 pub use module::{Constant, Limits, Module, SymbolId, Table, TableId, Text};
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
@@ -40,4 +44,5 @@ pub use program::{
 };
 pub use rtap_diagnostic::{FileId, SourceFile, Span};
 pub use statistics::{Extractor, Field, Histogram, Statistics};
-pub use verify::verify;
+pub use text::Quoted;
+pub use verify::{Fault, verify};

@@ -139,6 +139,18 @@ impl Module {
         }
     }
 
+    /// The functions that `roots` can reach by calls, with the roots, in order.
+    pub fn reachable(&self, roots: impl IntoIterator<Item = FunctionId>) -> Vec<FunctionId> {
+        let mut seen = self.per_function(false);
+        let mut work: Vec<FunctionId> = roots.into_iter().collect();
+        while let Some(id) = work.pop() {
+            if !std::mem::replace(&mut seen[id], true) {
+                work.extend(self[id].callees());
+            }
+        }
+        seen.into_iter_enumerated().filter_map(|(id, seen)| seen.then_some(id)).collect()
+    }
+
     /// A table with `initial` for each global.
     pub fn per_global<T: Clone>(&self, initial: T) -> IndexVec<GlobalId, T> {
         crate::index_vec![initial; self.globals.len()]

@@ -103,31 +103,32 @@ impl Op {
     }
 }
 
-/// Arithmetic wraps, shifts count modulo 64, and comparisons give 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum BinaryOp {
-    Add,
-    Sub,
-    Mul,
-    /// Signed and truncating. The divisor has been tested, and is not 0.
-    Div,
-    Rem,
-    UnsignedDiv,
-    UnsignedRem,
-    And,
-    Or,
-    Xor,
-    Shl,
-    /// Keeps the sign.
-    Shr,
-    UnsignedShr,
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-    UnsignedLt,
+crate::ids::named! {
+    /// Arithmetic wraps, shifts count modulo 64, and comparisons give 0 or 1.
+    pub enum BinaryOp {
+        Add = "add",
+        Sub = "sub",
+        Mul = "mul",
+        /// Signed and truncating. The divisor has been tested, and is not 0.
+        Div = "div",
+        Rem = "rem",
+        UnsignedDiv = "unsigneddiv",
+        UnsignedRem = "unsignedrem",
+        And = "and",
+        Or = "or",
+        Xor = "xor",
+        Shl = "shl",
+        /// Keeps the sign.
+        Shr = "shr",
+        UnsignedShr = "unsignedshr",
+        Eq = "eq",
+        Ne = "ne",
+        Lt = "lt",
+        Le = "le",
+        Gt = "gt",
+        Ge = "ge",
+        UnsignedLt = "unsignedlt",
+    }
 }
 
 impl BinaryOp {

@@ -48,7 +48,42 @@ pub enum ProgramKind {
         btf_id: u32,
         returns: bool,
     },
+    /// A BTF tracepoint on `sys_enter` or `sys_exit`.
+    Syscall {
+        btf_id: u32,
+    },
     PerfEvent,
+}
+
+impl ProgramKind {
+    /// The cheapest kind for an event. `typed` asks for arguments whose types the verifier knows.
+    pub fn of(event: &Event, typed: bool) -> ProgramKind {
+        match *event {
+            Event::Kprobe { returns, .. } => ProgramKind::Kprobe { returns },
+            Event::Uprobe { returns, .. } => ProgramKind::Uprobe { returns },
+            Event::Trampoline { btf_id, returns, .. } => {
+                ProgramKind::Trampoline { btf_id, returns }
+            }
+            Event::Tracepoint { btf_id: Some(btf_id), .. } if typed => {
+                ProgramKind::BtfTracepoint { btf_id }
+            }
+            Event::Tracepoint { .. } => ProgramKind::RawTracepoint,
+            Event::Syscall { btf_id, .. } => ProgramKind::Syscall { btf_id },
+            Event::Perf(_) => ProgramKind::PerfEvent,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            ProgramKind::Kprobe { .. } => "Kprobe",
+            ProgramKind::Uprobe { .. } => "Uprobe",
+            ProgramKind::RawTracepoint => "RawTracepoint",
+            ProgramKind::BtfTracepoint { .. } => "BtfTracepoint",
+            ProgramKind::Trampoline { .. } => "Trampoline",
+            ProgramKind::Syscall { .. } => "Syscall",
+            ProgramKind::PerfEvent => "PerfEvent",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +92,15 @@ pub enum Attach {
     Events(Vec<Event>),
     /// These slots of a table of [`Intrinsic::Dispatch`](crate::Intrinsic).
     Slots { table: u8, slots: Vec<u32> },
+}
+
+impl Attach {
+    pub fn sites(&self) -> usize {
+        match self {
+            Attach::Events(events) => events.len(),
+            Attach::Slots { slots, .. } => slots.len(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

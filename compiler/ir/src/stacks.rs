@@ -209,56 +209,41 @@ impl MemberOffsets {
     }
 }
 
-/// A way to spell out addresses, numbered as the macros of `stdlib/tapsets/stacks/styles.rtp` are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Style {
-    /// `0x401135 `
-    Address,
-    /// `main`
-    Name,
-    /// `main+0x15/0x30 [/bin/true]`
-    Data,
-    /// `/bin/true`
-    Module,
-    /// A line of `main+0x15`.
-    Brief,
-    /// A line of `main+0x15 [true]`.
-    Simple,
-    /// A line of ` 0x401135 : main+0x15/0x30 [/bin/true]`.
-    Full,
-    /// As `Full`, with `at true.c:3` before the module.
-    FullWithSource,
-    /// `true.c`
-    File,
-    /// `3`
-    Line,
-    /// `true.c:3`
-    FileAndLine,
-    /// `outer;inner`
-    Folded,
-    /// `main 0x401135`, of the second frame alone.
-    Caller,
+crate::ids::named! {
+    /// A way to spell out addresses. The stdlib has each as a macro: `@__AS_NAME`.
+    pub enum Style {
+        /// `0x401135 `
+        Address = "ADDRESS",
+        /// `main`
+        Name = "NAME",
+        /// `main+0x15/0x30 [/bin/true]`
+        Data = "DATA",
+        /// `/bin/true`
+        Module = "MODULE",
+        /// A line of `main+0x15`.
+        Brief = "BRIEF",
+        /// A line of `main+0x15 [true]`.
+        Simple = "SIMPLE",
+        /// A line of ` 0x401135 : main+0x15/0x30 [/bin/true]`.
+        Full = "FULL",
+        /// As `Full`, with `at true.c:3` before the module.
+        FullWithSource = "FULL_WITH_SOURCE",
+        /// `true.c`
+        File = "FILE",
+        /// `3`
+        Line = "LINE",
+        /// `true.c:3`
+        FileAndLine = "FILE_AND_LINE",
+        /// `outer;inner`
+        Folded = "FOLDED",
+        /// `main 0x401135`, of the second frame alone.
+        Caller = "CALLER",
+    }
 }
 
 impl Style {
     pub fn numbered(number: i64) -> Style {
-        use Style::*;
-        const ALL: &[Style] = &[
-            Address,
-            Name,
-            Data,
-            Module,
-            Brief,
-            Simple,
-            Full,
-            FullWithSource,
-            File,
-            Line,
-            FileAndLine,
-            Folded,
-            Caller,
-        ];
-        ALL.get(number as usize).copied().unwrap_or(Address)
+        Style::ALL.get(number as usize).copied().unwrap_or(Style::Address)
     }
 
     pub fn shows_source(self) -> bool {

@@ -1,14 +1,15 @@
 //! Aggregates: a row of words, the same in a map and in userspace, in which all zeros is empty.
 
-/// What a script can ask of an aggregate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Extractor {
-    Count,
-    Sum,
-    Min,
-    Max,
-    Avg,
-    Variance,
+crate::ids::named! {
+    /// What a script can ask of an aggregate.
+    pub enum Extractor {
+        Count = "count",
+        Sum = "sum",
+        Min = "min",
+        Max = "max",
+        Avg = "avg",
+        Variance = "variance",
+    }
 }
 
 /// What an aggregate stores. Extractors are computed from these.

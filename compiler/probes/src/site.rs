@@ -3,21 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rtap_ir::Event;
+pub use rtap_ir::Runs;
 use rtap_ir::abi::ProbeKind;
-use rtap_ir::{Event, Trigger};
 use rtap_target::dwarf::Position;
 use rtap_target::{Btf, Image, Mark};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Runs {
-    Never,
-    /// `sequence` is the N of `begin(N)`. Lower ones run first.
-    User {
-        trigger: Trigger,
-        sequence: i64,
-    },
-    Kernel(Event),
-}
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -90,19 +80,7 @@ impl Site {
     }
 
     pub fn kind(&self) -> ProbeKind {
-        let Runs::Kernel(event) = &self.runs else { return ProbeKind::Userspace };
-        match *event {
-            Event::Kprobe { returns: false, .. } => ProbeKind::Kprobe,
-            Event::Kprobe { returns: true, .. } => ProbeKind::Kretprobe,
-            Event::Trampoline { returns: false, .. } => ProbeKind::Fentry,
-            Event::Trampoline { returns: true, .. } => ProbeKind::Fexit,
-            Event::Syscall { returns: false, .. } => ProbeKind::Syscall,
-            Event::Syscall { returns: true, .. } => ProbeKind::SyscallReturn,
-            Event::Uprobe { returns: false, .. } => ProbeKind::Uprobe,
-            Event::Uprobe { returns: true, .. } => ProbeKind::Uretprobe,
-            Event::Tracepoint { .. } => ProbeKind::Tracepoint,
-            Event::Perf(_) => ProbeKind::Perf,
-        }
+        self.runs.kind()
     }
 
     pub(crate) fn returns(&self) -> bool {

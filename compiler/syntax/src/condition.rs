@@ -122,7 +122,7 @@ fn operand(tokens: &[Token], environment: &dyn Environment) -> Result<Option<Ope
             "systemtap_v" => {
                 Operand::Version(environment.language_version().unwrap_or(LANGUAGE_VERSION).into())
             }
-            "arch" => Operand::Fact(environment.architecture().into()),
+            "arch" => Operand::Fact(environment.architecture().name.into()),
             "runtime" => Operand::Fact("kernel".into()),
             "systemtap_privilege" => Operand::Fact("stapdev".into()),
             "target" => Operand::Fact(environment.target().into()),

@@ -39,8 +39,7 @@ pub trait Environment {
 
     fn kernel_release(&self) -> &str;
 
-    /// The value of `arch`.
-    fn architecture(&self) -> &str;
+    fn architecture(&self) -> &'static rtap_ir::Architecture;
 
     /// The value of a kernel option, which is named with its `CONFIG_`.
     fn config(&self, name: &str) -> Option<String>;

@@ -133,4 +133,11 @@ impl Stmt {
             Child::Expr(expr) => expr.walk(&mut |expr| visit(Child::Expr(expr))),
         });
     }
+
+    /// Whether it, or any statement inside it, is `wanted`.
+    pub fn holds(&self, wanted: impl Fn(&StmtKind) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |child| found |= matches!(child, Child::Stmt(inner) if wanted(&inner.kind)));
+        found
+    }
 }

@@ -22,8 +22,8 @@ impl Environment for Fixed {
             .map(|(_, value)| value.to_string())
     }
 
-    fn architecture(&self) -> &str {
-        "x86_64"
+    fn architecture(&self) -> &'static rtap_ir::Architecture {
+        &rtap_ir::x86_64::X86_64
     }
 
     fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {

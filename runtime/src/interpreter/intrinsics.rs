@@ -154,7 +154,14 @@ impl<'a> Interpreter<'a> {
                 host.exiting = true;
                 return Ok(());
             }
-            _ => return Err(misplaced(inst)),
+            // Only the kernel has these.
+            Register | Argument | SyscallRegister | UserRegister | FunctionAddress
+            | FunctionResult | Cookie | Dispatch | KernelStack | TaskStack | UserStack
+            | UserAddresses | Lose => return Err(misplaced(inst)),
+            // The compiler replaces these.
+            ProbeKind | SiteText | MaxString | Intrinsic::Abort | SiteId | Spend | Refuse => {
+                return Err(misplaced(inst));
+            }
         };
         self.set_results(inst, frame, [result]);
         Ok(())

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use aya_obj::generated::bpf_attach_type::*;
 use aya_obj::generated::bpf_prog_type::*;
 use aya_obj::generated::{bpf_func_info, bpf_line_info};
+use rtap_diagnostic::describe;
 use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind};
 
 use super::{Maps, attach, btf};
@@ -13,7 +14,6 @@ use crate::sys::bpf::{self, Load};
 use crate::sys::map::Update;
 use crate::sys::signals;
 use crate::{Error, Progress, Reporter, features};
-use rtap_diagnostic::describe;
 
 /// A multi-link takes only a program that was loaded for one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,7 +100,7 @@ impl<'a> Handlers<'a> {
                 (BPF_PROG_TYPE_KPROBE, multi.then_some(BPF_TRACE_UPROBE_MULTI), 0)
             }
             ProgramKind::RawTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, None, 0),
-            ProgramKind::BtfTracepoint { btf_id } => {
+            ProgramKind::BtfTracepoint { btf_id } | ProgramKind::Syscall { btf_id } => {
                 (BPF_PROG_TYPE_TRACING, Some(BPF_TRACE_RAW_TP), btf_id)
             }
             ProgramKind::Trampoline { btf_id, returns } => {

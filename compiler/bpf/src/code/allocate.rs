@@ -1,9 +1,9 @@
 //! Register allocation, by colouring the graph of the variables that are live at the same time.
 
+use rtap_asm::Reg;
 use rtap_ir::{IndexVec, index_vec};
 
 use super::{Code, Label, Operand, Step, Var};
-use rtap_asm::Reg;
 
 /// R4 and R5 are kept free for the operands that are not in a register.
 const VOLATILE: [Reg; 4] = [Reg::R1, Reg::R2, Reg::R3, Reg::R0];
@@ -11,7 +11,7 @@ const PRESERVED: [Reg; 4] = [Reg::R6, Reg::R7, Reg::R8, Reg::R9];
 pub const ARGUMENTS: [Reg; 5] = [Reg::R1, Reg::R2, Reg::R3, Reg::R4, Reg::R5];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum Allocation {
     Reg(Reg),
     /// The nth word of the stack below the function's own locals.
     Spilled(u32),
@@ -67,8 +67,8 @@ struct Node {
     crosses_exchange: bool,
 }
 
-/// The home of each variable.
-pub fn allocate(code: &Code) -> IndexVec<Var, Home> {
+/// The register or word of each variable.
+pub fn allocate(code: &Code) -> IndexVec<Var, Allocation> {
     let nodes = graph(code);
     // A variable that crosses no call is mostly short-lived, and has four registers to itself.
     let mut order: Vec<Var> = nodes.indices().filter(|&var| nodes[var].uses > 0).collect();
@@ -77,27 +77,27 @@ pub fn allocate(code: &Code) -> IndexVec<Var, Home> {
         _ => (1, std::cmp::Reverse(0)),
     });
 
-    let mut homes: IndexVec<Var, Option<Home>> = index_vec![None; nodes.len()];
+    let mut allocations: IndexVec<Var, Option<Allocation>> = index_vec![None; nodes.len()];
     for var in order {
         let node = &nodes[var];
-        let home_of = |var: &Var| homes[*var];
-        let taken: Vec<Home> = node.conflicts.iter().filter_map(home_of).collect();
-        let allowed = |home: &Home| match *home {
-            _ if taken.contains(home) => false,
-            Home::Reg(Reg::R0) if node.crosses_exchange => false,
-            Home::Reg(reg) if VOLATILE.contains(&reg) => !node.crosses_call,
-            Home::Reg(reg) => PRESERVED.contains(&reg),
-            Home::Spilled(_) => true,
+        let allocation_of = |var: &Var| allocations[*var];
+        let taken: Vec<Allocation> = node.conflicts.iter().filter_map(allocation_of).collect();
+        let allowed = |own: &Allocation| match *own {
+            _ if taken.contains(own) => false,
+            Allocation::Reg(Reg::R0) if node.crosses_exchange => false,
+            Allocation::Reg(reg) if VOLATILE.contains(&reg) => !node.crosses_call,
+            Allocation::Reg(reg) => PRESERVED.contains(&reg),
+            Allocation::Spilled(_) => true,
         };
-        let partners = node.partners.iter().filter_map(home_of);
+        let partners = node.partners.iter().filter_map(allocation_of);
         let wanted_by_partners = node.partners.iter().flat_map(|var| &nodes[*var].wanted);
         let registers = wanted_by_partners.chain(&VOLATILE).chain(&PRESERVED);
-        homes[var] = (partners.filter(|home| matches!(home, Home::Reg(_))))
-            .chain(node.wanted.iter().chain(registers).copied().map(Home::Reg))
-            .chain((0..).map(Home::Spilled))
+        allocations[var] = (partners.filter(|own| matches!(own, Allocation::Reg(_))))
+            .chain(node.wanted.iter().chain(registers).copied().map(Allocation::Reg))
+            .chain((0..).map(Allocation::Spilled))
             .find(allowed);
     }
-    homes.into_iter().map(|home| home.unwrap_or(Home::Reg(Reg::R0))).collect()
+    allocations.into_iter().map(|own| own.unwrap_or(Allocation::Reg(Reg::R0))).collect()
 }
 
 fn graph(code: &Code) -> IndexVec<Var, Node> {

@@ -1,9 +1,10 @@
-//! Turns steps into instructions, once each variable has a home.
+//! Turns steps into instructions, once each variable has a register or word.
 
-use super::allocate::{ARGUMENTS, Home};
-use super::{Address, Base, Callee, Code, Label, Operand, Step, Unary, Var};
 use rtap_asm::{self as asm, Alu, Assembler, Atomic, Cond, Reg, Size, Source};
 use rtap_ir::IndexVec;
+
+use super::allocate::{ARGUMENTS, Allocation};
+use super::{Address, Base, Callee, Code, Label, Operand, Step, Unary, Var};
 
 /// For a result or a value that has no register.
 const FIRST: Reg = Reg::R4;
@@ -12,14 +13,15 @@ const SECOND: Reg = Reg::R5;
 
 struct Emitter<'a> {
     asm: Assembler,
-    homes: &'a IndexVec<Var, Home>,
+    allocations: &'a IndexVec<Var, Allocation>,
     labels: IndexVec<Label, asm::Label>,
     locals: u32,
 }
 
-pub fn emit(code: &Code, homes: &IndexVec<Var, Home>) -> Assembler {
+pub fn emit(code: &Code, allocations: &IndexVec<Var, Allocation>) -> Assembler {
     let mut asm = Assembler::new();
-    let words = homes.iter().map(|home| if let Home::Spilled(nth) = home { nth + 1 } else { 0 });
+    let words =
+        allocations.iter().map(|own| if let Allocation::Spilled(nth) = own { nth + 1 } else { 0 });
     let size = code.frame_size + 8 * words.max().unwrap_or(0);
     let deepest = asm.reserve(size);
     // The verifier of Linux 6.12 fails with "BUG backtracking" if it merges a path on which a helper
@@ -28,7 +30,7 @@ pub fn emit(code: &Code, homes: &IndexVec<Var, Home>) -> Assembler {
         asm.store(Size::U64, Reg::Frame, deepest, 0);
     }
     let labels = (0..code.labels).map(|_| asm.label()).collect();
-    let mut emitter = Emitter { asm, homes, labels, locals: code.frame_size };
+    let mut emitter = Emitter { asm, allocations, labels, locals: code.frame_size };
     for (step, span) in &code.steps {
         emitter.asm.set_span(*span);
         emitter.step(step);
@@ -120,16 +122,16 @@ impl Emitter<'_> {
     }
 
     fn alu(&mut self, op: Alu, dst: Var, mut a: Operand, mut b: Operand) {
-        let home = self.register(dst);
-        let in_home = |operand: Operand| home.is_some() && self.holder(operand) == home;
+        let own = self.register(dst);
+        let in_own = |operand: Operand| own.is_some() && self.holder(operand) == own;
         let commutes = matches!(op, Alu::Add | Alu::Mul | Alu::And | Alu::Or | Alu::Xor);
         if commutes
-            && (in_home(b) || matches!(a, Operand::Imm(_)))
+            && (in_own(b) || matches!(a, Operand::Imm(_)))
             && !matches!(a, Operand::Address(_))
         {
             (a, b) = (b, a);
         }
-        let reg = home.filter(|_| a == b || !in_home(b)).unwrap_or(FIRST);
+        let reg = own.filter(|_| a == b || !in_own(b)).unwrap_or(FIRST);
         let source = match (op, b) {
             // The verifier refuses a literal 0 here, even in code that never runs.
             (Alu::Div | Alu::Mod, Operand::Imm(0)) => self.value(b, SECOND).into(),
@@ -182,9 +184,9 @@ impl Emitter<'_> {
     }
 
     fn register(&self, var: Var) -> Option<Reg> {
-        match self.homes[var] {
-            Home::Reg(reg) => Some(reg),
-            Home::Spilled(_) => None,
+        match self.allocations[var] {
+            Allocation::Reg(reg) => Some(reg),
+            Allocation::Spilled(_) => None,
         }
     }
 
@@ -204,11 +206,11 @@ impl Emitter<'_> {
         reg
     }
 
-    /// Moves a result to its home.
+    /// Moves a result to its register or word.
     fn keep(&mut self, dst: Var, from: Reg) {
-        match self.homes[dst] {
-            Home::Reg(reg) => self.asm.address(reg, from, 0),
-            Home::Spilled(nth) => {
+        match self.allocations[dst] {
+            Allocation::Reg(reg) => self.asm.address(reg, from, 0),
+            Allocation::Spilled(nth) => {
                 self.asm.store(Size::U64, Reg::Frame, self.spill_offset(nth), from)
             }
         }
@@ -216,9 +218,9 @@ impl Emitter<'_> {
 
     fn put(&mut self, reg: Reg, operand: Operand) {
         match operand {
-            Operand::Var(var) => match self.homes[var] {
-                Home::Reg(from) => self.asm.address(reg, from, 0),
-                Home::Spilled(nth) => {
+            Operand::Var(var) => match self.allocations[var] {
+                Allocation::Reg(from) => self.asm.address(reg, from, 0),
+                Allocation::Spilled(nth) => {
                     self.asm.load(Size::U64, reg, Reg::Frame, self.spill_offset(nth))
                 }
             },

@@ -1,10 +1,11 @@
-//! Removes what lowering one operation at a time leaves behind, and what the verifier would refuse
+//! Removes what selecting for one operation at a time leaves behind, and what the verifier would refuse
 //! as unreachable.
+
+use rtap_asm::Atomic;
+use rtap_ir::{IndexVec, index_vec};
 
 use super::allocate::Liveness;
 use super::{Callee, Code, Label, Operand, Step};
-use rtap_asm::Atomic;
-use rtap_ir::{IndexVec, index_vec};
 
 pub fn simplify(code: &mut Code) {
     thread_flags(code);

@@ -3,14 +3,14 @@
 //! It reads the process's maple tree without a lock, which RCU makes safe, and checks what it
 //! finds. `bpf_find_vma` will not do: with interrupts off it works once, and then is busy.
 
+use rtap_asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
+use rtap_asm::Size::{U32, U64};
+use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines, Source};
 use rtap_ir::stacks::{FileKey, MAX_NODES, Member, MemberOffsets, NODE_ROWS, Place};
 use rtap_ir::{BpfMap, MapKind, MapRole};
 
 use super::work::{Builder, TREE_NODE_BYTES, Variable, WORK};
 use crate::maps::Maps;
-use rtap_asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
-use rtap_asm::Size::{U32, U64};
-use rtap_asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine, Source};
 
 /// A pointer to a node has the node's type in these bits.
 const TYPE_BITS: i32 = 0xf << 3;
@@ -32,7 +32,7 @@ pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
 
 /// Takes the variables in R1 and an address in R2, and sets the `Area` variables. It returns 0 if
 /// nothing is mapped there.
-pub fn finder(members: &MemberOffsets, linker: &mut Linker) -> Routine {
+pub fn finder(members: &MemberOffsets, routines: &mut Routines) -> Routine {
     let mut b = Builder::new(members);
     let (address, entry, depth) = (R7, R8, R9);
     let [search, descend, with_gaps, chosen, anonymous, found, missing] =
@@ -106,7 +106,7 @@ pub fn finder(members: &MemberOffsets, linker: &mut Linker) -> Routine {
     b.bind(missing);
     b.set(Variable::AreaEnd, 0);
     b.leave(0);
-    linker.define("find_area", b.asm)
+    routines.define("find_area", b.asm)
 }
 
 /// A node is its parent, the last address of each slot but the last, and the slots.
@@ -160,8 +160,8 @@ pub fn look_up_node(b: &mut Builder<'_>, maps: &mut Maps, node: impl Into<Source
 }
 
 /// The routine of `Intrinsic::UserPlace`.
-pub fn place(members: &MemberOffsets, maps: &mut Maps, linker: &mut Linker) -> Routine {
-    let find = finder(members, linker);
+pub fn place(members: &MemberOffsets, maps: &mut Maps, routines: &mut Routines) -> Routine {
+    let find = finder(members, routines);
     let mut b = Builder::new(members);
     let [in_file, nowhere, done] = [(); 3].map(|()| b.label());
     let address = R7;
@@ -191,5 +191,5 @@ pub fn place(members: &MemberOffsets, maps: &mut Maps, linker: &mut Linker) -> R
     b.bind(done);
     compose_place(&mut b, address);
     b.exit();
-    linker.define("user_place", b.asm)
+    routines.define("user_place", b.asm)
 }

@@ -1,15 +1,15 @@
 //! The routines that capture stacks, laid out as [`rtap_ir::stacks`] says.
 
 mod area;
-mod kernel;
+mod kernel_stack;
 mod unwind;
 mod work;
 
+use rtap_asm::{Routine, Routines};
 use rtap_ir::stacks::Member;
 use rtap_ir::{Intrinsic, Module, Unit};
 
 use crate::maps::Maps;
-use rtap_asm::{Linker, Routine};
 
 /// What a handler asks for. Each distinct request is made once for a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,11 +42,11 @@ pub fn capture(
     module: &Module,
     unit: &Unit,
     maps: &mut Maps,
-    linker: &mut Linker,
+    routines: &mut Routines,
 ) -> Result<Capture, String> {
     if matches!(request.intrinsic, Intrinsic::KernelStack | Intrinsic::TaskStack) {
-        let code = kernel::stack(request, unit.kind, &module.limits)?;
-        return Ok(Capture { routine: linker.define("kernel_stack", code), working_bytes: 0 });
+        let code = kernel_stack::stack(request, unit.kind, &module.limits)?;
+        return Ok(Capture { routine: routines.define("kernel_stack", code), working_bytes: 0 });
     }
     let members = &module.members;
     let lacking = Member::ALL.iter().find(|m| !m.optional() && members.get(**m).is_none());
@@ -58,8 +58,8 @@ pub fn capture(
         ));
     }
     let routine = match request.intrinsic {
-        Intrinsic::UserPlace => area::place(members, maps, linker),
-        other => unwind::stack(other == Intrinsic::UserAddresses, module, maps, linker),
+        Intrinsic::UserPlace => area::place(members, maps, routines),
+        other => unwind::stack(other == Intrinsic::UserAddresses, module, maps, routines),
     };
     Ok(Capture { routine, working_bytes: work::BYTES })
 }

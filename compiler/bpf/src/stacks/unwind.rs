@@ -1,15 +1,14 @@
 //! Unwinds a user stack with the runtime's tables, a frame for each turn of `bpf_loop`.
 
-use rtap_ir::Module;
+use rtap_asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
+use rtap_asm::Size::{U16, U32, U64};
+use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines};
 use rtap_ir::stacks::{self, HEADER_WORDS, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
-use rtap_ir::x86_64;
+use rtap_ir::{Module, x86_64};
 
 use super::area;
 use super::work::{Builder, Variable, WORK};
 use crate::maps::Maps;
-use rtap_asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
-use rtap_asm::Size::{U16, U32, U64};
-use rtap_asm::{Alu, Cond, Helper, Label, Linker, Reg, Routine};
 
 /// Points to the stack that is being written.
 const STACK: Reg = R7;
@@ -52,10 +51,10 @@ pub fn stack(
     with_addresses: bool,
     module: &Module,
     maps: &mut Maps,
-    linker: &mut Linker,
+    routines: &mut Routines,
 ) -> Routine {
     let shape = Shape { with_addresses, max_frames: module.limits.max_backtrace as i32 };
-    let turn = turn(shape, module, maps, linker);
+    let turn = turn(shape, module, maps, routines);
     let mut b = Builder::new(&module.members);
     let [no_uprobes, unwind, empty] = [(); 3].map(|()| b.label());
     let (task, memory) = (R8, R9);
@@ -125,12 +124,12 @@ pub fn stack(
     b.exit();
     b.bind(empty);
     b.leave(HEADER.into());
-    linker.define("user_stack", b.asm)
+    routines.define("user_stack", b.asm)
 }
 
 /// Records the frame at `Pc`, and moves to its caller's.
-fn turn(shape: Shape, module: &Module, maps: &mut Maps, linker: &mut Linker) -> Routine {
-    let find = area::finder(&module.members, linker);
+fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
+    let find = area::finder(&module.members, routines);
     let mut b = Builder::new(&module.members);
     let (stop, complete) = (b.label(), b.label());
     b.load(U64, WORK, R2, 0);
@@ -157,7 +156,7 @@ fn turn(shape: Shape, module: &Module, maps: &mut Maps, linker: &mut Linker) -> 
     b.store(U64, STACK, 0, shape.flags());
     b.bind(stop);
     b.leave(1);
-    linker.define("unwind_frame", b.asm)
+    routines.define("unwind_frame", b.asm)
 }
 
 /// Undoes what a uretprobe did to the return address in `Pc`.

@@ -10,16 +10,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, mpsc};
 
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
+use rtap_diagnostic::describe;
 use rtap_ir::{Attach, BpfProgram, Event, PerfEvent, ProgramKind};
 use rustc_hash::FxHashMap;
 
-use super::Handlers;
 use super::handlers::Form;
-use super::snippet;
+use super::{Handlers, snippet};
 use crate::sys::bpf::Load;
 use crate::sys::{link, signals};
 use crate::{Error, Feature, Progress, Reporter, features};
-use rtap_diagnostic::describe;
 
 /// Closing a link mostly waits for grace periods, which many threads can do at once.
 const CLOSING_THREADS: usize = 32;
@@ -169,7 +168,7 @@ fn feature_of(kind: ProgramKind) -> Feature {
         ProgramKind::Kprobe { .. } => Feature::Kprobes,
         ProgramKind::Uprobe { .. } => Feature::Uprobes,
         ProgramKind::RawTracepoint => Feature::Tracepoints,
-        ProgramKind::BtfTracepoint { .. } => Feature::Btf,
+        ProgramKind::BtfTracepoint { .. } | ProgramKind::Syscall { .. } => Feature::Btf,
         ProgramKind::Trampoline { .. } => Feature::Fentry,
         ProgramKind::PerfEvent => Feature::SoftwareEvents,
     }

@@ -1,0 +1,281 @@
+//! The intrinsics: the probe's context, the current task, memory and stacks.
+
+use rtap_asm::{Alu, Atomic, Cond, Helper, Size};
+use rtap_diagnostic::Diagnostic;
+use rtap_ir::abi::{self, Loss};
+use rtap_ir::{BinaryOp, Inst, Intrinsic, Op, ProgramKind, Value};
+
+use super::{Selector, control, count};
+use crate::code::{Address, Operand, Unary, Var, args};
+use crate::stacks::{self, Request, TaskOrigin};
+
+impl Selector<'_> {
+    pub(super) fn intrinsic(
+        &mut self,
+        intrinsic: Intrinsic,
+        inst: &Inst,
+    ) -> Result<(), Diagnostic> {
+        use Intrinsic as I;
+        let (args, results, context) = (&inst.args, &inst.results, self.frame.context);
+        match intrinsic {
+            I::Length => self.define_as(results[0], |this| this.length(args[0])),
+            I::ByteAt => self.define_as(results[0], |this| this.item(args[0], args[1], Size::U8)),
+            I::StackWord => {
+                self.define_as(results[0], |this| this.item(args[0], args[1], Size::U64))
+            }
+            I::Compare => {
+                self.define_as(results[0], |this| this.compare(args[0], args[1], results[0]))
+            }
+            I::PidTid => self
+                .define_as(results[0], |this| this.code.query(Helper::GetCurrentPidTgid, args![])),
+            I::GidUid => self
+                .define_as(results[0], |this| this.code.query(Helper::GetCurrentUidGid, args![])),
+            I::Cpu => self
+                .define_as(results[0], |this| this.code.query(Helper::GetSmpProcessorId, args![])),
+            I::MonotonicClock => {
+                self.define_as(results[0], |this| this.code.query(Helper::KtimeGetNs, args![]))
+            }
+            I::Cookie => self.define_as(results[0], |this| {
+                this.code.query(Helper::GetAttachCookie, args![context])
+            }),
+            I::FunctionAddress => self
+                .define_as(results[0], |this| this.code.query(Helper::GetFuncIp, args![context])),
+            I::Target => self.define_as(results[0], |this| this.code.load(control(abi::TARGET))),
+            I::OwnPid => self.define_as(results[0], |this| this.code.load(control(abi::OWN_PID))),
+            I::Random => {
+                let bits = self.code.query(Helper::GetPrandomU32, args![]);
+                self.define_as(results[0], |this| this.code.alu(Alu::And, bits, u32::MAX));
+            }
+            I::WallClock => {
+                let now = self.code.query(Helper::KtimeGetNs, args![]);
+                let offset = self.code.load(control(abi::CLOCK_OFFSET));
+                self.define_as(results[0], |this| this.code.alu(Alu::Add, now, offset));
+            }
+            I::CurrentTask | I::AnyTask => {
+                let task = self.current_task();
+                self.define_as(results[0], |this| this.code.unary(Unary::ForgetType, task));
+            }
+            I::Register => {
+                let offset = self.fixed(args[0])?;
+                self.define_as(results[0], |this| this.code.load(context.at(offset)));
+            }
+            I::Argument => {
+                let nth = self.fixed(args[0])?;
+                self.define_as(results[0], |this| this.argument(nth));
+            }
+            I::SyscallRegister => {
+                let (registers, offset) = (self.code.load(context.at(0)), self.fixed(args[0])?);
+                self.define_as(results[0], |this| this.code.load(registers.at(offset)));
+            }
+            I::UserRegister => {
+                let (task, offset) = (self.current_task(), self.fixed(args[0])?);
+                let registers = self.code.query(Helper::TaskPtRegs, args![task]);
+                self.define_as(results[0], |this| this.code.load(registers.at(offset)));
+            }
+            I::FunctionResult => {
+                let word = self.temporary_on_stack(8);
+                self.code.store(word, 0);
+                self.code.call(Helper::GetFuncRet, args![context, word]);
+                self.define_as(results[0], |this| this.code.load(word));
+            }
+            I::Character => self.character(args[0], results[0]),
+            I::Substring => self.substring(args[0], args[1], args[2], results[0]),
+            I::Digits => {
+                let (radix, upper) = (self.fixed(args[1])?, self.fixed(args[2])?);
+                self.digits(args[0], radix.into(), upper != 0, results[0]);
+            }
+            I::Execname => {
+                let name = self.blank_string(results[0], false);
+                let size = self.bound(results[0]).min(15) + 1;
+                self.code.call(Helper::GetCurrentComm, args![name, size]);
+            }
+            I::ReadKernel => self.read_number(Helper::ProbeReadKernel, inst)?,
+            I::ReadUser => self.read_number(Helper::ProbeReadUser, inst)?,
+            I::ReadKernelString => self.read_buffer(Helper::ProbeReadKernelStr, inst),
+            I::ReadUserString => self.read_buffer(Helper::ProbeReadUserStr, inst),
+            I::ReadKernelBytes => self.read_buffer(Helper::ProbeReadKernel, inst),
+            I::ReadUserBytes => self.read_buffer(Helper::ProbeReadUser, inst),
+            I::KernelStack | I::TaskStack | I::UserStack | I::UserAddresses | I::UserPlace => {
+                self.capture(intrinsic, inst)?
+            }
+            I::Dispatch => self.dispatch(args[0], args[1])?,
+            I::Exit => self.close_gate(),
+            I::Lose => {
+                let loss = Loss::ALL.get(self.fixed(args[0])? as usize);
+                let loss = *loss.ok_or_else(|| self.fault("no such loss"))?;
+                count(&mut self.code, loss);
+            }
+            // Userspace or the compiler sees to these.
+            I::StackText
+            | I::KernelSymbols
+            | I::UserSymbols
+            | I::HistogramText
+            | I::RegexGroup
+            | I::ZoneOffset
+            | I::ZoneName
+            | I::Warn
+            | I::System
+            | I::ProbeKind
+            | I::SiteText
+            | I::MaxString
+            | I::Abort
+            | I::SiteId
+            | I::Spend
+            | I::Refuse => {
+                return Err(
+                    self.fault(&format!("{} in a kernel handler", intrinsic.signature().name))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn define_as<T: Into<Operand>>(&mut self, value: Value, compute: impl FnOnce(&mut Self) -> T) {
+        let number = compute(self);
+        self.define(value, number);
+    }
+
+    pub(super) fn close_gate(&mut self) {
+        self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
+    }
+
+    /// The current task, as a pointer whose type the verifier knows.
+    pub(super) fn current_task(&mut self) -> Var {
+        *self.known.task.get_or_insert_with(|| self.code.query(Helper::GetCurrentTaskBtf, args![]))
+    }
+
+    fn fixed(&self, value: Value) -> Result<u32, Diagnostic> {
+        let small = self.constant(value).and_then(|constant| u16::try_from(constant).ok());
+        small.map(u32::from).ok_or_else(|| {
+            self.refusal("in a kernel handler, this argument must be a small constant".into())
+        })
+    }
+
+    fn argument(&mut self, nth: u32) -> Operand {
+        let word = self.frame.context.at(8 * nth);
+        // A typed program may not load every argument: not a pointer to a function, for one.
+        if !matches!(self.unit.kind, ProgramKind::RawTracepoint | ProgramKind::Syscall { .. }) {
+            return self.word_at(word);
+        }
+        let argument = self.code.load(word);
+        if nth == 0 { self.code.unary(Unary::ForgetType, argument) } else { argument.into() }
+    }
+
+    /// A word that is sure to be readable, though the verifier does not know it.
+    fn word_at(&mut self, address: Address) -> Operand {
+        let copy = self.temporary_on_stack(8);
+        self.code.copy_bytes(copy, address, 8);
+        self.code.load(copy).into()
+    }
+
+    fn is_current_task(&self, value: Value) -> bool {
+        self.definition(value).is_some_and(|inst| inst.op == Op::Intrinsic(Intrinsic::CurrentTask))
+    }
+
+    fn read_number(&mut self, helper: Helper, inst: &Inst) -> Result<(), Diagnostic> {
+        let bytes = self.fixed(inst.args[1])?;
+        let size = Size::of(bytes.into())
+            .ok_or_else(|| self.refusal(format!("a number has 1, 2, 4 or 8 bytes, not {bytes}")))?;
+        let status_offset = self.module.architecture.compat_syscall.offset;
+        let is_status = self.definition(inst.args[0]).is_some_and(|sum| {
+            sum.op == Op::Binary(BinaryOp::Add)
+                && self.is_current_task(sum.args[0])
+                && self.constant(sum.args[1]) == Some(status_offset)
+        });
+        if is_status && (helper, size) == (Helper::ProbeReadKernel, Size::U32) {
+            let task = self.current_task();
+            let status = self.code.load_sized(size, task.at(status_offset as u32));
+            self.define(inst.results[0], status);
+            self.define(inst.results[1], 1);
+            return Ok(());
+        }
+        let (copy, address) = (self.temporary_on_stack(8), self.long(inst.args[0]));
+        let status = self.code.call(helper, args![copy, bytes, address]);
+        let number = self.code.load_sized(size, copy);
+        self.define(inst.results[0], number);
+        self.define_success(inst.results[1], status);
+        Ok(())
+    }
+
+    fn read_buffer(&mut self, helper: Helper, inst: &Inst) {
+        let (buffer, bound) = (inst.results[0], self.bound(inst.results[0]));
+        let is_string = self.is_string(buffer);
+        let to = self.blank_string(buffer, false);
+        let (status, empty) = (self.code.copy_of(0), self.code.label());
+        let most = self.long(inst.args[1]);
+        self.code.branch(Cond::Sle, most, 0, empty);
+        let most = self.code.clamp(most, bound);
+        let (to, size) = if is_string {
+            (to, self.code.alu(Alu::Add, most, 1))
+        } else {
+            self.code.store(to, most);
+            (to + 8, most)
+        };
+        let address = self.long(inst.args[0]);
+        let returned = self.code.call(helper, args![to, size, address]);
+        self.code.set(status, returned);
+        self.code.bind(empty);
+        self.define_success(inst.results[1], status);
+    }
+
+    /// Defines `ok` as whether a helper's `status` is not negative.
+    fn define_success(&mut self, ok: Value, status: Var) {
+        let flag = if self.function[self.block].terminator.operands() == [ok] {
+            let failed = self.code.label();
+            self.code.branch(Cond::Slt, status, 0, failed);
+            self.code.flag(failed).into()
+        } else {
+            super::arithmetic::apply(&mut self.code, BinaryOp::Ge, status.into(), 0.into())
+        };
+        self.define(ok, flag);
+    }
+
+    fn capture(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Diagnostic> {
+        let task = match inst.args.first().and_then(|&task| self.definition(task)) {
+            _ if intrinsic != Intrinsic::TaskStack || self.is_current_task(inst.args[0]) => {
+                TaskOrigin::Current
+            }
+            Some(Inst { op: Op::Intrinsic(Intrinsic::Argument), args, .. }) => {
+                TaskOrigin::Argument(self.fixed(args[0])?)
+            }
+            _ => TaskOrigin::Unknown,
+        };
+        let request = Request { intrinsic, task };
+        let capture = match self.captures.get(&request) {
+            Some(&capture) => capture,
+            None => stacks::capture(request, self.module, self.unit, self.maps, &mut self.routines)
+                .map_err(|message| self.refusal(message))?,
+        };
+        self.captures.insert(request, capture);
+
+        let (result, ty) = (inst.results[0], self.type_of(inst.results[0]));
+        let stack = ty.bound().map(|_| self.room(result, ty.stored_size(), true));
+        let working = self.temporary_in_scratch(capture.working_bytes.max(8));
+        let argument = inst.args.first().map_or(0.into(), |&argument| self.long(argument));
+        let frames = stack.map_or(working, |stack| stack + 8);
+        let args = args![self.frame.context, frames, working, argument];
+        let returned = self.code.call_routine(capture.routine, args);
+        match stack {
+            Some(stack) => self.code.store(stack, returned),
+            None => self.define(result, returned),
+        }
+        Ok(())
+    }
+
+    /// Ends the handler, whether or not the slot has a program.
+    fn dispatch(&mut self, table: Value, slot: Value) -> Result<(), Diagnostic> {
+        if self.flow.nest(self.block).is_some() {
+            return Err(self.fault("a dispatch inside a loop"));
+        }
+        let table = self.maps.dispatch(self.fixed(table)? as u8);
+        let slot = self.long(slot);
+        if self.holds_scratch(self.block) {
+            self.release_scratch();
+        }
+        // The helper would look only at the low half.
+        let slot = self.code.limit(slot, abi::DISPATCH_SLOTS - 1, self.exits.leave);
+        self.code.call(Helper::TailCall, args![self.frame.context, table, slot]);
+        self.code.jump(self.exits.leave);
+        Ok(())
+    }
+}

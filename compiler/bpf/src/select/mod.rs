@@ -1,0 +1,291 @@
+//! Selects the instructions for one unit's IR, as [`Code`].
+
+mod aggregates;
+mod arithmetic;
+mod context;
+mod control;
+mod elements;
+mod globals;
+mod output;
+mod scans;
+mod scratch;
+mod small_keys;
+mod storage;
+mod strings;
+mod tables;
+mod walks;
+
+use rtap_asm::{Atomic, Excess, Joined, Routine, Routines};
+use rtap_diagnostic::Diagnostic;
+use rtap_ir::abi::Loss;
+use rtap_ir::{
+    BlockId, BpfProgram, Function, GlobalId, IndexVec, Inst, KeyMask, MapId, Module, Op, Order,
+    Span, Unit, Value, abi,
+};
+use rustc_hash::FxHashMap;
+
+use self::control::{Exits, Nest};
+use self::elements::Known;
+use self::output::Batch;
+use self::storage::{Arena, Storage};
+use crate::code::{Address, Code, Label, Var};
+use crate::flow::{Flow, Position};
+use crate::maps::Maps;
+use crate::plan::{Plan, StackBudget};
+use crate::stacks::{Capture, Request};
+use crate::usage::Usages;
+
+/// The most scratch that one handler may take. There are several slots of it for each CPU.
+const MAX_SCRATCH: u32 = 1 << 20;
+
+/// What is known of a unit before its instructions are selected.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub module: &'a Module,
+    pub usage: &'a Usages,
+    pub unit: &'a Unit,
+    pub flow: &'a Flow,
+}
+
+pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Diagnostic> {
+    let function = &input.unit.function;
+    let mut budgets = StackBudget::ALL.into_iter().peekable();
+    while let Some(budget) = budgets.next() {
+        let plan = Plan::of(function, input.flow, budget);
+        // Only selecting shows which blocks use scratch. If any does, it is done again with that known.
+        let mut selector = Selector::new(input, &plan, budget, maps, function.per_block(false));
+        selector.handler()?;
+        if selector.scratch_users.contains(&true) {
+            let holders = scratch::holders(function, input.flow, &selector.scratch_users);
+            selector = Selector::new(input, &plan, budget, maps, holders);
+            selector.handler()?;
+            let needed = selector.scratch_arena.size + selector.slack;
+            if needed > MAX_SCRATCH {
+                return Err(too_large(
+                    function,
+                    "bytes of working memory",
+                    needed as usize,
+                    MAX_SCRATCH as usize,
+                ));
+            }
+            selector.maps.scratch(needed);
+        }
+        let (what, needed, limit) = match selector.join() {
+            Ok(program) => return Ok(program),
+            Err(Excess::Stack { .. }) if budgets.peek().is_some() => continue,
+            Err(Excess::Stack { needed, limit }) => ("bytes of stack", needed, limit),
+            Err(Excess::Maps { needed, limit }) => {
+                ("maps (one or two for each array)", needed, limit)
+            }
+            Err(Excess::Functions { needed, limit }) => {
+                ("functions (one or more for each loop)", needed, limit)
+            }
+            Err(Excess::Instructions { needed, limit }) => ("instructions", needed, limit),
+        };
+        return Err(too_large(function, what, needed, limit));
+    }
+    unreachable!("the last budget gives a program or a refusal")
+}
+
+fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Diagnostic {
+    Diagnostic::error(format!(
+        "this handler needs {needed} {what}, and a BPF program can have {limit}"
+    ))
+    .at(function.span)
+    .note("all the handlers of one event, and the functions that they call, make one program")
+    .note("record the data here, and move the rest of the work to a timer or to `end`")
+}
+
+/// The routines that a program has at most one of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum RoutineKey {
+    Claim,
+    Send,
+    Raise,
+    Compare { words: u32 },
+    Digits { radix: i64, upper: bool },
+    Find(GlobalId, KeyMask),
+    Remove(GlobalId, KeyMask),
+    Oldest(GlobalId),
+    Advance(GlobalId, MapId, KeyMask, Option<Order>),
+}
+
+/// What belongs to one BPF function: the main one, or a loop's callback.
+struct Frame {
+    context: Var,
+    scratch: Var,
+    stack: Arena,
+    labels: FxHashMap<BlockId, Label>,
+}
+
+impl Frame {
+    fn new(context: Var, scratch: Var) -> Frame {
+        Frame { context, scratch, stack: Arena::default(), labels: FxHashMap::default() }
+    }
+}
+
+struct Selector<'a> {
+    module: &'a Module,
+    usage: &'a Usages,
+    unit: &'a Unit,
+    function: &'a Function,
+    flow: &'a Flow,
+    plan: &'a Plan,
+    budget: StackBudget,
+    maps: &'a mut Maps,
+
+    routines: Routines,
+    routine_keys: FxHashMap<RoutineKey, Routine>,
+    /// Routines that get their registers only if this selection is the one that is kept.
+    written: Vec<(Routine, Code)>,
+    captures: FxHashMap<Request, Capture>,
+    code: Code,
+    frame: Frame,
+    exits: Exits,
+    nests: Vec<Nest>,
+    block: BlockId,
+    position: Position,
+
+    gate: Var,
+    gate_in_scratch: bool,
+    storage: IndexVec<Value, Option<Storage>>,
+    known: Known,
+    known_at_ends: IndexVec<BlockId, Known>,
+    batch: Batch,
+
+    scratch_arena: Arena,
+    slack: u32,
+    scratch_users: IndexVec<BlockId, bool>,
+    scratch_holders: IndexVec<BlockId, bool>,
+}
+
+impl<'a> Selector<'a> {
+    fn new(
+        Input { module, usage, unit, flow }: Input<'a>,
+        plan: &'a Plan,
+        budget: StackBudget,
+        maps: &'a mut Maps,
+        scratch_holders: IndexVec<BlockId, bool>,
+    ) -> Selector<'a> {
+        let function = &unit.function;
+        let (mut code, [context]) = Code::new();
+        let [leave, release, stop, stop_and_release] = code.labels();
+        let batch = Batch::of(function, flow);
+        let mut scratch_arena = Arena::default();
+        scratch_arena.take(scratch::HEADER_SIZE + batch.capacity, 0, Position::MAX, u32::MAX);
+        Selector {
+            module,
+            usage,
+            unit,
+            function,
+            flow,
+            plan,
+            budget,
+            maps,
+            routines: Routines::default(),
+            routine_keys: FxHashMap::default(),
+            written: Vec::new(),
+            captures: FxHashMap::default(),
+            frame: Frame::new(context, code.var()),
+            gate: code.var(),
+            code,
+            exits: Exits { leave, release, stop, stop_and_release },
+            nests: Vec::new(),
+            block: BlockId(0),
+            position: 0,
+            gate_in_scratch: plan.barriers.contains(&true),
+            storage: function.per_value(None),
+            known: Known::default(),
+            known_at_ends: function.per_block(Known::default()),
+            batch,
+            scratch_arena,
+            slack: 0,
+            scratch_users: function.per_block(false),
+            scratch_holders,
+        }
+    }
+
+    fn instruction(&mut self, inst: &Inst) -> Result<(), Diagnostic> {
+        match inst.op {
+            Op::Const(_) | Op::Text(_) => {}
+            Op::Binary(op) => self.binary(op, inst),
+            Op::Concat => self.concat(&inst.args, inst.results[0]),
+            Op::Table(table) => self.table(table, inst.args[0], inst.results[0]),
+            Op::Symbol(symbol) => {
+                let address = self.code.load(control(abi::symbol_offset(symbol)));
+                self.define(inst.results[0], address);
+            }
+            Op::Intrinsic(intrinsic) => self.intrinsic(intrinsic, inst)?,
+            Op::Pack(recipe) => self.pack(recipe, &inst.args, inst.results[0]),
+            Op::Emit(recipe) => self.emit(recipe, &inst.args),
+            Op::Fail(recipe) => self.fail(recipe, &inst.args),
+            _ => match inst.op.global() {
+                Some(global) => self.global_operation(global, inst)?,
+                None => return Err(self.fault(&format!("{:?} in a kernel handler", inst.op))),
+            },
+        }
+        Ok(())
+    }
+
+    fn definition(&self, value: Value) -> Option<&'a Inst> {
+        self.flow.definition(self.function, value)
+    }
+
+    fn routine(
+        &mut self,
+        key: RoutineKey,
+        name: &'static str,
+        build: impl FnOnce(&mut Self) -> Code,
+    ) -> Routine {
+        if let Some(&routine) = self.routine_keys.get(&key) {
+            return routine;
+        }
+        let code = build(self);
+        let routine = self.add_routine(name, code);
+        self.routine_keys.insert(key, routine);
+        routine
+    }
+
+    fn add_routine(&mut self, name: &'static str, code: Code) -> Routine {
+        let routine = self.routines.declare(name);
+        self.written.push((routine, code));
+        routine
+    }
+
+    fn join(mut self) -> Result<BpfProgram, Excess> {
+        for (routine, code) in self.written {
+            self.routines.complete(routine, code.assemble());
+        }
+        let Joined { code, mut spans, subprograms } = self.routines.join(self.code.assemble())?;
+        let Unit { function, kind, attach } = self.unit;
+        spans
+            .iter_mut()
+            .filter(|span| **span == Span::default())
+            .for_each(|span| *span = function.span);
+        Ok(BpfProgram {
+            name: function.name.clone(),
+            kind: *kind,
+            attach: attach.clone(),
+            code,
+            spans,
+            subprograms,
+        })
+    }
+
+    fn refusal(&self, message: String) -> Diagnostic {
+        Diagnostic::error(message).at(self.code.span)
+    }
+
+    /// IR that breaks its own rules.
+    fn fault(&self, what: &str) -> Diagnostic {
+        Diagnostic::bug(what).at(self.code.span)
+    }
+}
+
+fn control(offset: u32) -> Address {
+    Address::in_map(Maps::CONTROL, offset)
+}
+
+fn count(code: &mut Code, loss: Loss) {
+    code.atomic(Atomic::Add, control(loss.offset()), 1);
+}

@@ -1,0 +1,134 @@
+//! What a piece of syntax may do, with all the functions that it calls. Passes ask this before there
+//! is any IR.
+
+use std::ops::BitOr;
+use std::rc::Rc;
+
+use rtap_ir::{Effect, FileId, Intrinsic};
+use rtap_syntax::Child;
+use rtap_syntax::ast::{Expr, ExprKind, Function, Param, Stmt, StmtKind};
+use rustc_hash::FxHashMap;
+
+use super::{Declared, Library};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reach {
+    /// Leaving it out, or doing it twice, would show.
+    pub has_effects: bool,
+    /// It changes a variable that is not the stdlib's.
+    pub assigns: bool,
+    /// It reads another task's stack, for which the kernel wants typed arguments.
+    pub other_stacks: bool,
+}
+
+impl BitOr for Reach {
+    type Output = Reach;
+    fn bitor(self, other: Reach) -> Reach {
+        Reach {
+            has_effects: self.has_effects | other.has_effects,
+            assigns: self.assigns | other.assigns,
+            other_stacks: self.other_stacks | other.other_stacks,
+        }
+    }
+}
+
+/// What one body does itself, and what it calls.
+struct Survey<'p> {
+    file: FileId,
+    /// The parameters, in a function. There, only a change to a global can be seen outside.
+    params: Option<&'p [Param]>,
+    reach: Reach,
+    calls: Vec<Declared<Function>>,
+}
+
+impl Library<'_> {
+    pub fn reach(&mut self, syntax: Child<'_>, file: FileId) -> Reach {
+        let Survey { reach, calls, .. } = self.survey(syntax, file, None);
+        self.propagate(calls.clone());
+        calls.iter().map(|callee| self.reaches[&Rc::as_ptr(&callee.item)]).fold(reach, Reach::bitor)
+    }
+
+    /// Works out these functions and their callees. It does not recurse, as calls may nest very deep.
+    fn propagate(&mut self, mut pending: Vec<Declared<Function>>) {
+        let mut callers: FxHashMap<*const Function, Vec<*const Function>> = FxHashMap::default();
+        while let Some(Declared { item: function, file }) = pending.pop() {
+            let id = Rc::as_ptr(&function);
+            if !self.reaches.contains_key(&id) {
+                let survey = self.survey(Child::Stmt(&function.body), file, Some(&function.params));
+                self.reaches.insert(id, survey.reach);
+                for callee in survey.calls {
+                    callers.entry(Rc::as_ptr(&callee.item)).or_default().push(id);
+                    pending.push(callee);
+                }
+            }
+        }
+        let mut changed: Vec<_> = callers.keys().copied().collect();
+        while let Some(callee) = changed.pop() {
+            for &caller in callers.get(&callee).into_iter().flatten() {
+                let joined = self.reaches[&caller] | self.reaches[&callee];
+                if self.reaches.insert(caller, joined) != Some(joined) {
+                    changed.push(caller);
+                }
+            }
+        }
+    }
+
+    fn survey<'p>(
+        &mut self,
+        syntax: Child,
+        file: FileId,
+        params: Option<&'p [Param]>,
+    ) -> Survey<'p> {
+        let mut survey = Survey { file, params, reach: Reach::default(), calls: Vec::new() };
+        match syntax {
+            Child::Stmt(statement) => statement.walk(&mut |child| self.note(child, &mut survey)),
+            Child::Expr(expr) => expr.walk(&mut |expr| self.note(Child::Expr(expr), &mut survey)),
+        }
+        survey
+    }
+
+    fn note(&mut self, child: Child, survey: &mut Survey) {
+        let is_own = !self.is_stdlib(survey.file);
+        let kind = match child {
+            Child::Stmt(Stmt { kind: StmtKind::Delete { name, .. }, .. }) => {
+                return self.note_change(&name.text, survey);
+            }
+            Child::Stmt(_) => return,
+            Child::Expr(Expr { kind, .. }) => kind,
+        };
+        match kind {
+            ExprKind::Assign { place, .. } | ExprKind::Increment { place, .. } => match &place.kind
+            {
+                ExprKind::Variable(name) => self.note_change(name, survey),
+                ExprKind::Index { array, .. } => self.note_change(&array.text, survey),
+                _ => {}
+            },
+            ExprKind::Match { .. } => survey.reach.has_effects |= is_own,
+            ExprKind::Call { name, args } => {
+                let callees = self.functions(&name.text, Some(args.len()), survey.file);
+                let intrinsic = Intrinsic::named(&name.text);
+                survey.reach.other_stacks |= intrinsic == Some(Intrinsic::TaskStack);
+                survey.reach.has_effects |= match intrinsic {
+                    _ if !callees.is_empty() => false,
+                    // Like a failed read, the stdlib's errors matter only if its result is used.
+                    Some(Intrinsic::Refuse) => false,
+                    None if &*name.text == "error" => is_own,
+                    Some(Intrinsic::Random) => true,
+                    Some(intrinsic) => intrinsic.signature().effect >= Effect::Output,
+                    None => super::PRINT_NAMES.contains(&&*name.text),
+                };
+                survey.calls.extend(callees);
+            }
+            _ => {}
+        }
+    }
+
+    fn note_change(&mut self, name: &str, survey: &mut Survey) {
+        let shows = survey.params.is_none_or(|params| {
+            params.iter().all(|param| &*param.name.text != name)
+                && self.global(name, survey.file).is_some()
+        });
+        survey.reach.has_effects |= shows;
+        survey.reach.assigns |= shows && !self.is_stdlib(survey.file);
+    }
+}

@@ -1,0 +1,144 @@
+//! Lowers `@entry(value)`, and parameters in a return probe: a second handler, on the function's
+//! entry, keeps the value in a hidden array until the same call returns.
+
+use rtap_ir::abi::{Loss, ProbeKind};
+use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Terminator, Type, Value};
+use rtap_syntax::Diagnostic;
+use rtap_syntax::ast::{Name, TypeName};
+
+use super::Lowerer;
+use super::body::{Body, Typed};
+use super::globals::InferredGlobal;
+
+/// Names a hidden array. All the handlers of a probe point share them, or a wildcard would need
+/// thousands of maps.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SavedKey {
+    serial: u32,
+    span: Span,
+    /// A macro can put one span in several places.
+    occurrence: usize,
+    keys: usize,
+}
+
+/// What a return probe saves on entry.
+#[derive(Default)]
+pub struct Saving {
+    /// The number of the probe point.
+    pub serial: u32,
+    pub handler: Option<Box<Body>>,
+    /// Whether this body is itself the entry handler.
+    pub in_entry: bool,
+    values: Vec<(Span, GlobalId, LocalId)>,
+}
+
+impl Lowerer<'_, '_> {
+    /// The value that `lower` computes on entry.
+    pub(super) fn on_entry(&mut self, span: Span, lower: impl FnOnce(&mut Self) -> Typed) -> Typed {
+        let Some(site) = self.body.site.as_ref().and_then(rtap_probes::Site::entry) else {
+            if self.body.saving.in_entry {
+                return lower(self);
+            } else if self
+                .body
+                .site
+                .as_ref()
+                .is_none_or(|site| site.runs != rtap_probes::Runs::Never)
+            {
+                self.error(
+                    Diagnostic::error(
+                        "`@entry` works only in a `.return` probe on a function or system call",
+                    )
+                    .at(span),
+                );
+            }
+            return self.placeholder(span);
+        };
+        let mut entry = match self.body.saving.handler.take() {
+            Some(entry) => *entry,
+            None => self.open_handler(
+                &format!("{} (entry)", self.body.function.name),
+                self.body.function.span,
+                site,
+            ),
+        };
+        (entry.file, entry.saving.in_entry) = (self.body.file, true);
+        let occurrence =
+            self.body.saving.values.iter().filter(|(other, ..)| *other == span).count();
+        let serial = self.body.saving.serial;
+
+        let returning = std::mem::replace(&mut self.body, entry);
+        let value = lower(self);
+        let mut args = self.at(span).call_keys();
+        let id = self.saved_array(SavedKey { serial, span, occurrence, keys: args.len() }, &value);
+        args.push(value.value);
+        self.build().emit(Op::Store(id), &args, &[Type::Long]);
+        self.body.saving.handler = Some(Box::new(std::mem::replace(&mut self.body, returning)));
+
+        let local = self.new_local(value.ty);
+        self.body.saving.values.push((span, id, local));
+        Typed { pointer: value.pointer, ..self.get(local, span) }
+    }
+
+    fn saved_array(&mut self, key: SavedKey, value: &Typed) -> GlobalId {
+        let id = *self.globals.saved.entry(key).or_insert_with(|| {
+            let name =
+                Name { text: format!("__entry{}", self.globals.all.len()).into(), span: key.span };
+            let keys = vec![self.types.known(TypeName::Long, key.span); key.keys];
+            let mut array = InferredGlobal::new(name, keys, value.ty);
+            // Calls that never return must not fill it.
+            array.wraps = true;
+            self.globals.all.push(array)
+        });
+        let ty = self.use_as_value(id, key.span);
+        self.expect(ty, value, || "the value that is saved on entry".into());
+        id
+    }
+
+    /// What tells this call from all others under way. A thread is in one system call at a time,
+    /// but in many functions, and a tail call even keeps the stack pointer.
+    fn call_keys(&mut self) -> Vec<Value> {
+        let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
+        let architecture = self.module.architecture;
+        let mut builder = self.build();
+        let ids = builder.ask(Intrinsic::PidTid, &[]);
+        let thread = builder.immediate(BinaryOp::And, ids, u32::MAX.into());
+        if matches!(kind, ProbeKind::Syscall | ProbeKind::SyscallReturn) {
+            return vec![thread];
+        }
+        let (site, high) =
+            (builder.ask(Intrinsic::SiteId, &[]), builder.immediate(BinaryOp::Shl, thread, 32));
+        let place = builder.binary(BinaryOp::Or, high, site);
+        // A trampoline has no registers. There, a recursive call costs the outer one its value.
+        if matches!(kind, ProbeKind::Fentry | ProbeKind::Fexit) {
+            return vec![place];
+        }
+        let stack = builder.fixed(Intrinsic::Register, architecture.stack_pointer.offset())[0];
+        let popped = if matches!(kind, ProbeKind::Kretprobe | ProbeKind::Uretprobe) {
+            architecture.return_address_size
+        } else {
+            0
+        };
+        vec![place, builder.immediate(BinaryOp::Sub, stack, popped)]
+    }
+
+    /// Takes the saved values out of their arrays. A return whose entry was not seen is counted, and
+    /// goes no further.
+    pub(super) fn restore_saved_values(&mut self) {
+        let values = std::mem::take(&mut self.body.saving.values);
+        if values.is_empty() {
+            return;
+        }
+        let keys = self.call_keys();
+        let mask = KeyMask::all(keys.len());
+        for (span, id, local) in values {
+            let present = self.build().value(Op::Contains(id, mask), &keys, Type::Long);
+            self.unless(present, |this| {
+                this.build().fixed(Intrinsic::Lose, Loss::Entry as i64);
+                this.leave(Terminator::Return(None));
+            });
+            let value = self.load_element(id, &keys, span);
+            self.set(local, &value);
+            self.build().emit(Op::Delete(id, mask), &keys, &[]);
+        }
+    }
+}

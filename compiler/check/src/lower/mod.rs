@@ -1,0 +1,133 @@
+//! Lowers syntax to IR, and checks it on the way.
+//!
+//! A function is lowered when it is first called, so nothing unused is looked at. Types are inferred
+//! across the whole script, so a value's type is filled in at the end, by `finish`.
+
+mod aggregate;
+mod body;
+mod call;
+mod entry;
+mod expression;
+mod finish;
+mod globals;
+mod listing;
+mod overrides;
+mod pointers;
+mod print;
+mod probe;
+mod regex;
+
+mod statement;
+mod target;
+mod unread;
+mod variable;
+
+use rtap_diagnostic::{Diagnostic, Errors};
+use rtap_ir::builder::text_recipe;
+use rtap_ir::{Module, Span};
+use rtap_probes::Resolver;
+use rtap_syntax::ast::Script;
+
+use self::body::Body;
+use self::call::Functions;
+use self::globals::Globals;
+use self::probe::Probes;
+use crate::library::Library;
+use crate::types::Types;
+use crate::{Checked, Options, Remarks};
+
+/// A declaration, by the address of its syntax.
+type Identity = *const ();
+
+pub struct Lowerer<'l, 'a> {
+    library: &'l mut Library<'a>,
+    resolver: &'l Resolver<'a>,
+    options: &'l Options,
+    remarks: &'l mut Remarks,
+    errors: Errors,
+    types: Types,
+    module: Module,
+    globals: Globals,
+    functions: Functions,
+    probes: Probes,
+    /// How deep in expressions and calls the lowering is.
+    depth: usize,
+    /// The handler or function being lowered.
+    body: Body,
+}
+
+impl<'l, 'a> Lowerer<'l, 'a> {
+    pub fn new(
+        library: &'l mut Library<'a>,
+        resolver: &'l Resolver<'a>,
+        options: &'l Options,
+        remarks: &'l mut Remarks,
+    ) -> Self {
+        let body = Body::new("", Span::default(), library.script_file());
+        Lowerer {
+            resolver,
+            options,
+            remarks,
+            errors: Vec::new(),
+            types: Types::default(),
+            module: Module {
+                functions: [text_recipe()].into_iter().collect(),
+                ..Module::new(library.architecture(), options.limits)
+            },
+            globals: Globals::default(),
+            functions: Functions::default(),
+            probes: Probes::default(),
+            depth: 0,
+            body,
+            library,
+        }
+    }
+
+    pub fn lower_script(mut self) -> Result<Checked, Errors> {
+        self.declare_script_globals();
+        self.lower_probes();
+        if self.errors.is_empty() && self.probes.handlers.is_empty() {
+            let note = "a script needs at least one, such as `probe begin { println(\"hello\") exit() }`; an optional one may match nothing";
+            self.errors.push(Diagnostic::error("the script has no probe to run").note(note));
+        }
+        self.apply_overrides();
+        if !self.options.hide_unread_globals
+            && self.errors.is_empty()
+            && let Some(report) = self.unread_globals_probe()
+        {
+            let points = self.probes.points.len();
+            self.library.add_script(Script { probes: vec![report], ..Script::default() });
+            self.lower_probes();
+            self.probes.points.truncate(points);
+        }
+        self.take_errors()?;
+        let mut unassigned: Vec<Diagnostic> =
+            std::mem::take(&mut self.probes.unassigned).into_values().flatten().collect();
+        unassigned.sort_by_key(Diagnostic::span);
+        self.remarks.warnings.extend(unassigned);
+        Ok(self.finish())
+    }
+
+    fn lower_probes(&mut self) {
+        while let Some(probe) = self.library.next_probe() {
+            self.probe(&probe);
+        }
+    }
+
+    fn take_errors(&mut self) -> Result<(), Errors> {
+        let mut errors = std::mem::take(&mut self.library.errors);
+        errors.append(&mut self.errors);
+        rtap_diagnostic::refuse(errors)
+    }
+
+    /// Reports an error. One inside a tapset also shows what in the script led there.
+    fn error(&mut self, mut error: Diagnostic) {
+        let elsewhere = error.span().is_some_and(|span| span.file != self.library.script_file());
+        // How the stdlib is written is no help with a mistake in the script.
+        error.related.retain(|label| elsewhere || !self.library.is_stdlib(label.span.file));
+        self.errors.push(match self.body.origin.filter(|_| elsewhere) {
+            Some(origin) => error.secondary(origin, "needed here"),
+            None => error,
+        });
+    }
+}

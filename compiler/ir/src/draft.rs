@@ -1,0 +1,80 @@
+//! A script on its way through the passes.
+
+use std::sync::Arc;
+
+use rtap_diagnostic::Diagnostic;
+
+use crate::abi::ProbeKind;
+use crate::{Function, Module, Runs, Unit, UserBlock};
+
+/// It starts with only handlers. Each becomes part of some units, or some blocks.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub module: Module,
+    /// In script order.
+    pub handlers: Vec<Handler>,
+    pub blocks: Vec<UserBlock>,
+    pub units: Vec<Unit>,
+    /// `--suppress-handler-errors`.
+    pub suppress_errors: bool,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Draft {
+    pub fn new(module: Module) -> Draft {
+        let (handlers, blocks, units, suppress_errors, warnings) = Default::default();
+        Draft { module, handlers, blocks, units, suppress_errors, warnings }
+    }
+
+    /// Takes out the handlers that run in the kernel, or else the others.
+    pub fn take_handlers(&mut self, in_kernel: bool) -> Vec<Handler> {
+        self.handlers.extract_if(.., |handler| handler.in_kernel() == in_kernel).collect()
+    }
+}
+
+/// A probe's body, with the sites whose variables are all found in the same way.
+#[derive(Clone, Debug)]
+pub struct Handler {
+    pub function: Function,
+    pub kind: ProbeKind,
+    pub sites: Vec<(Runs, SiteNames)>,
+}
+
+impl Handler {
+    pub fn in_kernel(&self) -> bool {
+        self.kind != ProbeKind::Userspace
+    }
+}
+
+/// What a handler can ask about the site that fired.
+#[derive(Clone, Debug)]
+pub struct SiteNames {
+    /// By [`SiteText`](crate::abi::SiteText).
+    pub texts: [Arc<str>; 4],
+    pub id: u32,
+}
+
+/// How far a draft has come. Each stage adds to what [`verify`](crate::verify) checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Values are defined once, before their uses, and have the types that their operations want.
+    Checked,
+    /// There are no locals. Blocks are reachable, and in reverse postorder.
+    Promoted,
+    /// All sites of a handler run on one side.
+    Sided,
+    /// No handler asks about its kind, counts its loops or aborts through an intrinsic.
+    Specialised,
+    /// Kernel handlers have become units, which raise nothing and know their sites.
+    Fused,
+    /// No unit calls, prints or needs what only userspace has.
+    Deferred,
+    /// No unit formats.
+    Expanded,
+    /// There are no handlers, and the blocks use only what userspace has.
+    Runnable,
+    /// Each global that a unit uses has a home in the kernel.
+    Placed,
+    /// Each buffer of a unit has its bound and its kind.
+    Bounded,
+}

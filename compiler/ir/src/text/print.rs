@@ -1,0 +1,361 @@
+//! Writes the IR's text.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::{
+    Attach, BlockId, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId, Global,
+    Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Op, Order, PerfEvent, Runs,
+    SortBy, Statistics, Table, Terminator, Trigger, Type, Value,
+};
+
+/// Shows bytes as a string literal.
+pub struct Quoted<'a>(pub &'a [u8]);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0.escape_ascii().to_string().replace("\\'", "'"))
+    }
+}
+
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+impl Display for BlockId {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "b{}", self.0)
+    }
+}
+
+impl Display for Type {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Type::Long => f.write_str("long"),
+            Type::String(bound) => write!(f, "string<{bound}>"),
+            Type::Bytes(bound) => write!(f, "bytes<{bound}>"),
+            Type::Term(bound) => write!(f, "term<{bound}>"),
+            Type::Cursor => f.write_str("cursor"),
+        }
+    }
+}
+
+impl Display for Edge {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.args.is_empty() {
+            self.to.fmt(f)
+        } else {
+            write!(f, "{}({})", self.to, list(&self.args))
+        }
+    }
+}
+
+impl Display for Constant {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Constant::Long(value) => value.fmt(f),
+            Constant::String(text) => Quoted(text).fmt(f),
+        }
+    }
+}
+
+impl Display for KernelAddress {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.symbol)?;
+        if self.offset != 0 {
+            write!(f, "+{:#x}", self.offset)?;
+        }
+        self.module.iter().try_for_each(|module| write!(f, " [{module}]"))
+    }
+}
+
+impl Display for Home {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Home::User => f.write_str("userspace only"),
+            Home::Run => f.write_str("fresh in each run"),
+            Home::Slot { index, additive: true } => {
+                write!(f, "slot {index}, which the kernel only adds to")
+            }
+            Home::Slot { index, additive: false } => write!(f, "slot {index}"),
+            Home::Changes { change, epochs, per_cpu, .. } => {
+                let change = match change {
+                    Change::Store => "stores",
+                    Change::Add => "additions",
+                    Change::Sample => "samples",
+                };
+                let per_cpu = if per_cpu { "per-CPU " } else { "" };
+                write!(
+                    f,
+                    "a {per_cpu}map of {change}{}",
+                    if epochs { " for each epoch" } else { "" }
+                )
+            }
+            Home::Shared { switch: None, .. } => f.write_str("a map, updated in place"),
+            Home::Shared { switch: Some(_), .. } => {
+                f.write_str("a map, updated in place and switched to clear it")
+            }
+            Home::Task => f.write_str("task-local storage"),
+        }
+    }
+}
+
+impl Display for Global {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if f.alternate() && self.home == Home::Run {
+            f.write_str("fresh ")?;
+        }
+        write!(f, "global {}{}", self.name, if self.wraps { "%" } else { "" })?;
+        if !self.keys.is_empty() {
+            let declared = if self.sized && f.alternate() { "declared " } else { "" };
+            write!(f, "[{}; {declared}{}]", list(&self.keys), self.capacity)?;
+        }
+        match &self.holds {
+            Holds::Value(ty) => write!(f, ": {ty}")?,
+            Holds::Aggregate(statistics) if f.alternate() => {
+                write!(f, ": aggregate<{statistics}>")?
+            }
+            Holds::Aggregate(statistics) => write!(f, ": aggregate<{}>", statistics.words() * 8)?,
+        }
+        if let Some(initial) = &self.initial {
+            write!(f, " = {initial}")?;
+        }
+        write!(f, "  # {}", self.home)
+    }
+}
+
+impl Display for Statistics {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let fields = [
+            ("count", true),
+            ("sum", self.sum),
+            ("min", self.min),
+            ("max", self.max),
+            ("squares", self.squares),
+        ];
+        let stored =
+            fields.into_iter().filter(|&(_, stored)| stored).map(|(name, _)| name.to_owned());
+        let histograms = self.histograms.iter().map(|histogram| match histogram {
+            Histogram::Log => "log".to_owned(),
+            Histogram::Linear { start, step, steps } => format!("linear({start}, {step}, {steps})"),
+        });
+        f.write_str(&list(stored.chain(histograms)))
+    }
+}
+
+impl Display for Field {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Field::Count => "count",
+            Field::Sum => "sum",
+            Field::Min => "min",
+            Field::Max => "max",
+            Field::SquaresLow => "squareslow",
+            Field::SquaresHigh => "squareshigh",
+            Field::Bucket(nth) => return write!(f, "bucket({nth})"),
+        })
+    }
+}
+
+impl Display for Order {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.by {
+            SortBy::Key(column) => write!(f, "key({column})")?,
+            SortBy::Value => f.write_str("value")?,
+            SortBy::Extractor(extractor) => write!(f, "extractor({})", extractor.name())?,
+        }
+        f.write_str(if self.descending { "-" } else { "+" })
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&Runs::Kernel(self.clone()).kind().name().to_lowercase())?;
+        match self {
+            Event::Kprobe { address, .. } => write!(f, " {address}"),
+            Event::Trampoline { name, .. } | Event::Tracepoint { name, .. } => write!(f, " {name}"),
+            Event::Syscall { number: Some(number), .. } => write!(f, " {number}"),
+            Event::Syscall { number: None, .. } => f.write_str(" *"),
+            Event::Uprobe { address, .. } => {
+                write!(f, " {}+{:#x}", address.path.display(), address.offset)
+            }
+            Event::Perf(PerfEvent::Timer { period }) => write!(f, " {}", period.as_nanos()),
+            Event::Perf(_) => Ok(()),
+        }
+    }
+}
+
+impl Display for Trigger {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Trigger::Begin => f.write_str("begin"),
+            Trigger::End => f.write_str("end"),
+            Trigger::Error => f.write_str("error"),
+            Trigger::Timer { period, .. } => write!(f, "timer {}", period.as_nanos()),
+        }
+    }
+}
+
+impl Display for Runs {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Runs::Never => f.write_str("never"),
+            Runs::User { trigger, sequence: 0 } => trigger.fmt(f),
+            Runs::User { trigger, sequence } => write!(f, "{trigger} ({sequence})"),
+            Runs::Kernel(event) => event.fmt(f),
+        }
+    }
+}
+
+impl Display for Draft {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (module, whole) = (&self.module, f.alternate());
+        for global in &module.globals {
+            global.fmt(f)?;
+            writeln!(f)?;
+        }
+        for (id, table) in module.tables.iter_enumerated().filter(|_| whole) {
+            let rows = match table {
+                Table::Longs(rows) => list(rows),
+                Table::Strings(rows) => list(rows.iter().map(|row| Quoted(row))),
+            };
+            writeln!(f, "table{} = [{rows}]", id.0)?;
+        }
+        let joined = |all: Vec<String>| all.join("; ");
+        for handler in &self.handlers {
+            let sites = joined(handler.sites.iter().map(|(runs, _)| runs.to_string()).collect());
+            write!(f, "\nhandler on {sites}\n{}", function(&handler.function, module))?;
+        }
+        for unit in &self.units {
+            match &unit.attach {
+                _ if !whole => {
+                    let (kind, sites) = (unit.kind.name(), unit.attach.sites());
+                    writeln!(
+                        f,
+                        "\n# in the kernel: {kind}, {sites} site{}",
+                        if sites == 1 { "" } else { "s" }
+                    )?;
+                }
+                Attach::Events(events) => writeln!(
+                    f,
+                    "\nunit on {}",
+                    joined(events.iter().map(Event::to_string).collect())
+                )?,
+                Attach::Slots { table, slots } => {
+                    writeln!(f, "\nunit in dispatch({table}) {}", list(slots))?
+                }
+            }
+            f.write_str(&function(&unit.function, module))?;
+        }
+        for (id, its) in module.functions.iter_enumerated().skip(1) {
+            match self.blocks.iter().find(|block| block.function == id) {
+                _ if !whole => f.write_str("\n# in userspace\n")?,
+                Some(block) => writeln!(f, "\nblock on {}", block.trigger)?,
+                None => f.write_str(if its.library { "\nlibrary\n" } else { "\n" })?,
+            }
+            f.write_str(&named_function(&name(id, module), its, module))?;
+        }
+        Ok(())
+    }
+}
+
+/// Overloads have one name, so all but the first also get their number.
+fn name(id: FunctionId, module: &Module) -> String {
+    let name = &module[id].name;
+    let first = module.functions.position(|other| other.name == *name);
+    if first == Some(id) { name.clone() } else { format!("{name}'{}", id.0) }
+}
+
+pub(crate) fn function(function: &Function, module: &Module) -> String {
+    named_function(&function.name, function, module)
+}
+
+fn named_function(name: &str, function: &Function, module: &Module) -> String {
+    let mut text = format!("{name} {{\n");
+    for (id, block) in function.blocks.iter_enumerated() {
+        text += &match block.params.as_slice() {
+            [] => format!("{id}:\n"),
+            params => format!("{id}({}):\n", typed(params, function)),
+        };
+        text.extend(
+            block.insts.iter().map(|inst| format!("  {}\n", instruction(inst, function, module))),
+        );
+        text += &format!("  {}\n", terminator(&block.terminator, module).trim_end());
+    }
+    text + "}\n"
+}
+
+pub(crate) fn instruction(inst: &Inst, function: &Function, module: &Module) -> String {
+    let equals = if inst.results.is_empty() { "" } else { " = " };
+    format!("{}{equals}{}", typed(&inst.results, function), operation(inst, module).trim_end())
+}
+
+fn typed(values: &[Value], function: &Function) -> String {
+    list(values.iter().map(|&value| match function.type_of(value) {
+        Type::Long => value.to_string(),
+        ty => format!("{value}: {ty}"),
+    }))
+}
+
+fn terminator(terminator: &Terminator, module: &Module) -> String {
+    match terminator {
+        Terminator::Jump(edge) => format!("jump {edge}"),
+        Terminator::Branch { condition, then, otherwise } => {
+            format!("branch {condition}, {then}, {otherwise}")
+        }
+        Terminator::Return(value) => format!("return {}", list(value)),
+        Terminator::Raise { message, .. } => format!("raise {message}"),
+        Terminator::Invoke { callee, args, ok, error, .. } => {
+            format!("invoke {}({}), {ok}, {error}", name(*callee, module), list(args))
+        }
+    }
+}
+
+fn operation(inst: &Inst, module: &Module) -> String {
+    let args = list(&inst.args);
+    let element = |verb: &str| {
+        let Some(global) = inst.op.global().map(|id| &module[id]) else { return String::new() };
+        let KeyMask(mask) = inst.op.keys(global.keys.len());
+        let mut args = inst.args.iter().map(Value::to_string);
+        let keys = (0..global.keys.len())
+            .map(|column| if mask >> column & 1 == 1 { args.next() } else { None });
+        let keys = list(keys.map(|key| key.unwrap_or_else(|| "*".into())));
+        let keys = if keys.is_empty() { keys } else { format!("[{keys}]") };
+        format!("{verb} {}{keys} {}", global.name, list(args))
+    };
+    match &inst.op {
+        Op::Const(value) => value.to_string(),
+        Op::Text(text) => Quoted(text).to_string(),
+        Op::Binary(op) => format!("{} {args}", op.name()),
+        Op::Concat => format!("concat {args}"),
+        Op::Table(table) => format!("table{}[{args}]", table.0),
+        Op::Symbol(symbol) => format!("symbol {}", module.symbols[*symbol]),
+        Op::Intrinsic(intrinsic) => {
+            format!("{} {args}", intrinsic.signature().name.trim_start_matches('_'))
+        }
+        Op::Load(_) => element("load"),
+        Op::Store(_) => element("store"),
+        Op::Add(_) => element("add to"),
+        Op::Sample(_) => element("sample"),
+        Op::Extract(_, field) => element(&format!("{field} of")),
+        Op::Buckets(_, nth) => element(&format!("buckets({nth}) of")),
+        Op::Contains(..) => element("contains"),
+        Op::Delete(..) => element("delete"),
+        Op::Walk(.., None) => element("walk"),
+        Op::Walk(.., Some(order)) => element(&format!("walk by {order}")),
+        Op::Step(_) => format!("step {args}"),
+        Op::Call(callee) => format!("call {}({args})", name(*callee, module)),
+        Op::Format(format) => format!("format {} {args}", Quoted(&format.source())),
+        Op::Print(format) => format!("print {} {args}", Quoted(&format.source())),
+        Op::Pack(recipe) => format!("pack {}({args})", name(*recipe, module)),
+        Op::Emit(recipe) => format!("emit {}({args})", name(*recipe, module)),
+        Op::Fail(recipe) => format!("fail {}({args})", name(*recipe, module)),
+        Op::GetLocal(local) => format!("get local{}", local.0),
+        Op::SetLocal(local) => format!("set local{} {args}", local.0),
+    }
+}

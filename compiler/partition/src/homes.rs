@@ -1,0 +1,172 @@
+//! Picks the home of each global from how the handlers use it.
+
+use rtap_diagnostic::{Diagnostic, Errors};
+use rtap_ir::abi::GATE_FIRST_SWITCH;
+use rtap_ir::builder::{Definitions, definitions};
+use rtap_ir::{
+    BinaryOp, Change, Draft, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic, KeyMask,
+    Module, Op, ProgramKind, Span, Terminator, Trigger, Type, Unit, Value,
+};
+
+/// A larger value is shared between the CPUs, as per-CPU memory is scarce in tracing contexts.
+const MOST_PER_CPU_WORDS: usize = 8;
+/// So is an array that is declared larger: it expects many keys, and shared ones are quicker to insert.
+const MOST_PER_CPU_ELEMENTS: u32 = 65_536;
+/// Indexing small keys doubles an array's maps, and a program can use only 64.
+const MOST_INDEXED: usize = 4;
+
+#[derive(Clone, Default)]
+struct Uses {
+    in_kernel: bool,
+    /// Where a kernel handler reads or deletes it.
+    inspected: Option<Span>,
+    deleted: bool,
+    changes: Vec<Change>,
+    /// A kernel handler carries on after finding it full.
+    caught: bool,
+    /// Some use is not of the current thread's element, from a context that is the thread's own.
+    across_threads: bool,
+    in_userspace: bool,
+    written_in_userspace: bool,
+    while_tracing: bool,
+    cleared_while_tracing: bool,
+}
+
+pub fn place_globals(Draft { module, units, blocks, .. }: &mut Draft) -> Result<(), Errors> {
+    let mut uses = module.per_global(Uses::default());
+    units.iter().for_each(|unit| survey_kernel(unit, module, &mut uses));
+    for timers in [false, true] {
+        let roots =
+            blocks.iter().filter(|block| matches!(block.trigger, Trigger::Timer { .. }) == timers);
+        for id in module.reachable(roots.map(|block| block.function)) {
+            survey_userspace(&module[id], timers, &mut uses);
+        }
+    }
+    let (mut slots, mut switches) = (0.., GATE_FIRST_SWITCH..64);
+    let mut indexed = 0..MOST_INDEXED;
+    let mut errors = Vec::new();
+    for (global, uses) in module.globals.iter_mut().zip(uses) {
+        if !uses.in_kernel {
+            continue;
+        }
+        let term_keys = global.has_term_keys();
+        let number = global.keys.is_empty() && global.holds == Holds::Value(Type::Long);
+        let additive = !uses.deleted && !uses.changes.contains(&Change::Store);
+        let exact = global.sized && (global.wraps || uses.caught) && !term_keys;
+        global.home = match uses.changes.as_slice() {
+            &[change]
+                if uses.inspected.is_none() && !exact && !(number && change == Change::Store) =>
+            {
+                let large = global.wraps
+                    || (global.sized && global.capacity > MOST_PER_CPU_ELEMENTS)
+                    || global.statistics().is_some_and(|all| all.words() > MOST_PER_CPU_WORDS);
+                let small = global.keys.is_empty() || !large;
+                let per_cpu = change != Change::Store && small;
+                let by_number = per_cpu && global.keys == [Type::Long] && !global.sized;
+                Home::Changes {
+                    change,
+                    // Many terms may spell one key, so the runtime merges them as it goes.
+                    epochs: uses.while_tracing || term_keys,
+                    per_cpu,
+                    small_keys: by_number && indexed.next().is_some(),
+                }
+            }
+            _ if number => Home::Slot { index: slots.next().unwrap_or_default(), additive },
+            _ if global.keys == [Type::Long]
+                && !(uses.across_threads || uses.in_userspace || global.sized) =>
+            {
+                Home::Task
+            }
+            _ => Home::Shared {
+                switch: uses.cleared_while_tracing.then(|| switches.next()).flatten(),
+                additive,
+            },
+        };
+        if let Home::Shared { switch, .. } = global.home {
+            if switch.is_none() && uses.cleared_while_tracing {
+                errors.push(
+                    Diagnostic::error(
+                        "more than 62 arrays are read by kernel handlers and cleared by timers",
+                    )
+                    .at(global.span),
+                );
+            }
+            if global.ambiguous_keys || (term_keys && uses.written_in_userspace) {
+                errors.push(remote_key_error(global, uses.inspected));
+            }
+        }
+    }
+    rtap_diagnostic::refuse(errors)
+}
+
+fn remote_key_error(global: &Global, inspected: Option<Span>) -> Diagnostic {
+    let error = Diagnostic::error(format!(
+        "a kernel handler cannot look up `{}`, as a key of it is only known in userspace",
+        global.name
+    ));
+    let error = match inspected {
+        Some(span) => error
+            .label(span, "it is looked up here")
+            .secondary(global.span, "keyed by a symbol name or the like"),
+        None => error.label(global.span, "kernel handlers change it in more than one way"),
+    };
+    error
+        .note("such an array can be counted into with `++`, `+=` or `<<<`, and read in a timer or in `end`")
+        .note("or key it by the address, and name that when you print it")
+}
+
+fn survey_kernel(unit: &Unit, module: &Module, uses: &mut IndexVec<GlobalId, Uses>) {
+    let function = &unit.function;
+    let (counts, definitions) = (function.use_counts(), definitions(function));
+    let own_context = matches!(unit.kind, ProgramKind::Syscall { .. } | ProgramKind::Uprobe { .. });
+    for block in &function.blocks {
+        for inst in &block.insts {
+            let Some(id) = inst.op.global() else { continue };
+            let uses = &mut uses[id];
+            let change = match inst.op {
+                Op::Store(_) => Some(Change::Store),
+                Op::Add(_) => Some(Change::Add),
+                Op::Sample(_) => Some(Change::Sample),
+                _ => None,
+            };
+            uses.in_kernel = true;
+            uses.deleted |= matches!(inst.op, Op::Delete(..));
+            if change.is_none() || inst.results.get(1).is_some_and(|previous| counts[*previous] > 0)
+            {
+                uses.inspected.get_or_insert(inst.span);
+            }
+            uses.changes.extend(change.filter(|change| !uses.changes.contains(change)));
+            if let Terminator::Branch { condition, otherwise, .. } = &block.terminator
+                && change.is_some()
+                && inst.results[0] == *condition
+            {
+                uses.caught |=
+                    !function[otherwise.to].insts.iter().any(|inst| matches!(inst.op, Op::Fail(_)));
+            }
+            let one_key = inst.op.keys(module[id].keys.len()) == KeyMask(1)
+                && !matches!(inst.op, Op::Walk(..));
+            uses.across_threads |= !(own_context && one_key && is_tid(inst.args[0], &definitions));
+        }
+    }
+}
+
+fn is_tid(value: Value, definitions: &Definitions<'_>) -> bool {
+    let op = |value: Value| definitions[value].map(|inst| &inst.op);
+    definitions[value].is_some_and(|inst| {
+        inst.op == Op::Binary(BinaryOp::And)
+            && op(inst.args[0]) == Some(&Op::Intrinsic(Intrinsic::PidTid))
+            && op(inst.args[1]) == Some(&Op::Const(u32::MAX.into()))
+    })
+}
+
+fn survey_userspace(function: &Function, while_tracing: bool, uses: &mut IndexVec<GlobalId, Uses>) {
+    for inst in function.insts() {
+        let Some(id) = inst.op.global() else { continue };
+        let uses = &mut uses[id];
+        uses.in_userspace = true;
+        uses.written_in_userspace |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
+        uses.while_tracing |= while_tracing;
+        uses.cleared_while_tracing |=
+            while_tracing && matches!(inst.op, Op::Delete(_, KeyMask::NONE));
+    }
+}

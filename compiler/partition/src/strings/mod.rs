@@ -1,0 +1,66 @@
+//! Splits the work on strings between the kernel and userspace. The kernel spells out only what a
+//! handler inspects or uses as a key; the rest becomes recipes.
+
+mod bounds;
+mod captures;
+mod deferral;
+mod emptiness;
+mod formats;
+mod graph;
+mod recipes;
+
+pub use bounds::infer_bounds;
+use deferral::Deferral;
+use recipes::Recipes;
+use rtap_diagnostic::{Errors, refuse};
+use rtap_ir::{Draft, Function, Handler, Op};
+use rtap_optimise::{Inliner, Side, Summaries, absorb_constants, simplify};
+
+/// Inlines the pure calls whose results the kernel needs, and then those that these make.
+pub fn inline_needed_calls(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Errors> {
+    let summaries = Summaries::of(module);
+    let mut inliner = Inliner::new(module, &summaries);
+    let mut handlers: Vec<&mut Handler> = handlers.iter_mut().filter(|it| it.in_kernel()).collect();
+    loop {
+        let functions: Vec<&Function> = handlers.iter().map(|handler| &handler.function).collect();
+        let deferral = Deferral::of(&functions, module, &summaries);
+        let mut inlined = false;
+        for (index, Handler { function, kind, .. }) in handlers.iter_mut().enumerate() {
+            let needed = |value| deferral.is_needed(index, value);
+            let is_call = |inst: &&rtap_ir::Inst| matches!(inst.op, Op::Call(_));
+            if function.insts().filter(is_call).any(|inst| inst.results.iter().copied().any(needed))
+            {
+                inliner.inline_calls(function, *kind, &needed)?;
+                inlined = true;
+            }
+        }
+        if !inlined {
+            return Ok(());
+        }
+    }
+}
+
+/// Moves output, and the strings that the kernel does not need, into recipes.
+pub fn defer(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
+    let functions: Vec<&Function> = units.iter().map(|unit| &unit.function).collect();
+    let deferral = Deferral::of(&functions, module, &Summaries::of(module));
+    refuse(deferral.check())?;
+    let mut recipes = Recipes::new(module, &deferral);
+    units
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, unit)| recipes.extract(index, &mut unit.function));
+    units.iter_mut().for_each(|unit| simplify(&mut unit.function, module, Side::Kernel));
+    Ok(())
+}
+
+/// Spells out with simpler operations the formats and the regular expressions' groups that are left.
+pub fn expand(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
+    for unit in units {
+        absorb_constants(&mut unit.function);
+        refuse(captures::expand_captures(&mut unit.function, module))?;
+        formats::expand_formats(&mut unit.function, module);
+        simplify(&mut unit.function, module, Side::Kernel);
+    }
+    Ok(())
+}
