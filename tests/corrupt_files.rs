@@ -7,7 +7,7 @@ use std::process::Command;
 use rtap_ir::{Constant, Span};
 use rtap_probes::{Expr, Needs, Resolver};
 use rtap_syntax::ast::{Component, Literal, ProbePoint};
-use rtap_target::{Btf, BtfKind, Fixed, Machine};
+use rtap_target::{Btf, BtfKind, BtfTypes, Fixed, Machine};
 
 /// A xorshift generator, so that a failure repeats.
 struct Random(u64);
@@ -116,6 +116,7 @@ fn damaged_btf_is_survived() {
             refused += 1;
             continue;
         };
+        _ = btf.offset_of("file.f_path.dentry");
         for (_, id) in btf.all(BtfKind::Function).chain(btf.all(BtfKind::Struct)) {
             let members = btf.ty(id).members().into_iter().flatten().map(|member| member.ty);
             let parameters = btf.prototype(id).into_iter().flat_map(|found| found.parameters);

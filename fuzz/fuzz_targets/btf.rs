@@ -1,11 +1,11 @@
-//! Damaged BTF, and every question that the compiler asks of it.
+//! Damaged BTF, and every question that the compiler and the runtime ask of it.
 #![no_main]
 
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
 
-use rtap_target::{Btf, BtfKind, Fixed, Tag, Type};
+use rtap_target::{Btf, BtfKind, BtfTypes, Fixed, Tag, Type};
 
 fn inspect(ty: &Type) {
     let _ = black_box((ty.to_string(), ty.size(), ty.bare()));
@@ -15,6 +15,7 @@ fn inspect(ty: &Type) {
 }
 
 fn question(btf: &Arc<Btf>) {
+    black_box((btf.offset_of("task_struct.tgid"), btf.offset_of("file.f_path.dentry")));
     for id in (0..128).chain([u32::MAX]) {
         inspect(&btf.ty(id));
         btf.prototype(id).iter().for_each(|prototype| inspect(&prototype.result));

@@ -1,23 +1,14 @@
 //! What the compiler knows about kernels and programs, behind the [`Target`] interface.
 //!
 //! Everything is read when it is first asked for, and none of it needs privilege. The files are not
-//! trusted: a corrupt one gives an [`Error`]. This crate knows nothing of scripts or probe points.
+//! trusted: a corrupt one gives an [`Error`]. `rtap-images` finds and opens the files, and this
+//! crate reads their DWARF and their types. It knows nothing of scripts or probe points.
 
 mod btf;
-mod bytes;
-mod debuginfo;
-mod debuginfod;
 pub mod dwarf;
-mod elf;
-mod error;
 mod fixed;
-mod linkage;
 mod machine;
 mod memo;
-mod modules;
-mod names;
-mod programs;
-mod symbols;
 mod traceable;
 mod tracefs;
 mod types;
@@ -26,18 +17,16 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use btf::{Btf, BtfKind};
-pub use debuginfod::Progress;
+pub use rtap_images::{
+    Btf, BtfKind, Elf, Error, InstructionSet, Library, Mark, Module, POINTER_SIZE, Presence,
+    Programs, Progress, Result, Spelling, Symbol, SymbolId, Symbols, demangle,
+};
+
+pub use btf::BtfTypes;
 pub use dwarf::Dwarf;
-pub use elf::Elf;
-pub use error::{Error, Result};
 pub use fixed::Fixed;
-pub use linkage::{Mark, Stub};
 pub use machine::Machine;
 pub use memo::Memo;
-pub use modules::{Module, Presence};
-pub use programs::{Library, Programs};
-pub use symbols::{Symbol, Symbols, demangle};
 pub use traceable::{Reach, Traceable};
 pub use tracefs::Subsystems;
 pub use types::{Member, Parameter, Prototype, Shape, Tag, Type};

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use crate::bytes::u64_at;
 use crate::{Elf, Symbol};
+use rtap_images::bytes::u64_at;
 
 /// The parts of vmlinux that no kprobe may be in, by their bounding symbols.
 const FORBIDDEN: [&str; 4] =

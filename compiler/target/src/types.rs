@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::dwarf::Die;
-use crate::{Btf, Dwarf, Result};
+use crate::{Btf, Dwarf, POINTER_SIZE, Result, btf};
 
 /// No real type nests deeper. A corrupt one may refer to itself.
 pub(crate) const MOST_NESTING: usize = 64;
@@ -115,7 +115,7 @@ impl Type {
 
     pub fn shape(&self) -> Result<Shape> {
         match &self.0 {
-            Source::Btf(btf, id) => btf.shape(*id),
+            Source::Btf(btf, id) => btf::shape(btf, *id),
             Source::Dwarf(dwarf, die) => dwarf.shape(*die),
             Source::Made(shape) => Ok(Shape::clone(shape)),
         }
@@ -145,7 +145,7 @@ impl Type {
                 Shape::Integer { size, .. }
                 | Shape::Float { size, .. }
                 | Shape::Enum { size, .. } => Some(size),
-                Shape::Pointer(_) => Some(8),
+                Shape::Pointer(_) => Some(POINTER_SIZE.into()),
                 Shape::Record { size, .. } => size,
                 _ => None,
             };
@@ -157,7 +157,7 @@ impl Type {
     /// The members of a [`Shape::Record`].
     pub fn members(&self) -> Result<Vec<Member>> {
         match &self.0 {
-            Source::Btf(btf, id) => btf.members(*id),
+            Source::Btf(btf, id) => btf::members(btf, *id),
             Source::Dwarf(dwarf, die) => dwarf.members(*die),
             Source::Made(_) => Ok(Vec::new()),
         }

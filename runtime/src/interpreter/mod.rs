@@ -278,7 +278,7 @@ impl<'a> Interpreter<'a> {
             Op::Table(table) => self.program.module[*table].get(arg(0).long()).into(),
             Op::Symbol(symbol) => {
                 let address = &self.program.module.symbols[*symbol];
-                let address = crate::kallsyms::Kallsyms::get().resolve(address);
+                let address = crate::kallsyms::resolve(address);
                 Datum::Long(address.map_err(|error| error.at(inst.span))? as i64)
             }
             Op::Concat => {

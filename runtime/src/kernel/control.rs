@@ -12,7 +12,7 @@ use rtap_ir::abi::{self, Loss};
 
 use super::Pids;
 use crate::Error;
-use crate::kallsyms::Kallsyms;
+use crate::kallsyms;
 use crate::sys::clock;
 use crate::sys::map::{Map, MapSpec, Update};
 use crate::sys::memory::SharedMemory;
@@ -43,7 +43,7 @@ impl Control {
         self.word(abi::WAKE_THRESHOLD).store(ring_size as u64 / 8, SeqCst);
         self.align_clocks();
         for (id, symbol) in module.symbols.iter_enumerated() {
-            self.word(abi::symbol_offset(id)).store(Kallsyms::get().resolve(symbol)?, SeqCst);
+            self.word(abi::symbol_offset(id)).store(kallsyms::resolve(symbol)?, SeqCst);
         }
         Ok(())
     }

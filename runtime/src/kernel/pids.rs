@@ -8,11 +8,12 @@ use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_asm::Reg::R0;
 use rtap_asm::Size::U64;
 use rtap_asm::{Cond, Helper};
+use rtap_images::Btf;
 use rtap_ir::{Intrinsic, Op, Program};
 
 use super::memory::ask;
 use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
-use super::{KernelMemory, kernel_function};
+use super::{KernelMemory, btf};
 use crate::Error;
 use crate::datum::first_word;
 use crate::sys::bpf::Load;
@@ -20,8 +21,6 @@ use crate::sys::link;
 
 /// The inode that the kernel gives the initial pid namespace.
 const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
-/// `pid` and `tgid` lie within this much of a `task_struct`.
-const TASK_PREFIX: usize = 8192;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pids {
@@ -48,17 +47,20 @@ impl Pids {
 }
 
 fn translate(pid: u32) -> Result<u32, Error> {
-    let (task, offset) = (task_of(pid)?, tgid_offset()?);
-    let tgid = KernelMemory::new(4).bytes(task.wrapping_add(offset), 4)?;
+    let types = btf::of_kernel()?;
+    let offset = types.offset_of("task_struct.tgid");
+    let offset = offset.ok_or_else(|| Error::error("the kernel's BTF lacks task_struct.tgid"))?;
+    let task = task_of(pid, &types)?;
+    let tgid = KernelMemory::new(4).bytes(task.wrapping_add(offset.into()), 4)?;
     let tgid = tgid.ok_or_else(|| Error::error(format!("there is no process {pid}")))?;
     Ok(first_word(&tgid) as u32)
 }
 
 /// The address of a process's `task_struct`, or 0.
-fn task_of(pid: u32) -> Result<u64, Error> {
+fn task_of(pid: u32, types: &Btf) -> Result<u64, Error> {
     let kind = Load {
         attach_type: Some(bpf_attach_type::BPF_TRACE_ITER),
-        attach_btf_id: kernel_function("bpf_iter_task")?,
+        attach_btf_id: btf::function_id(types, "bpf_iter_task")?,
         ..Load::new("rtap_find_task", bpf_prog_type::BPF_PROG_TYPE_TRACING, &[])
     };
     let find = || {
@@ -77,22 +79,4 @@ fn task_of(pid: u32) -> Result<u64, Error> {
     };
     let action = format_args!("find process {pid} outside its pid namespace");
     Ok(first_word(&find().map_err(|cause| Error::cannot(action, &cause))?))
-}
-
-/// Finds `tgid` in a new thread's `task_struct`, where it follows a `pid` that differs from it.
-fn tgid_offset() -> Result<u64, Error> {
-    let search = || {
-        let ids = ask(Helper::GetCurrentPidTgid)?;
-        let mut memory = KernelMemory::new(8);
-        let task = memory.current_task()?;
-        for offset in (0..TASK_PREFIX as u64).step_by(4) {
-            if memory.bytes(task + offset, 8)?.is_some_and(|bytes| first_word(&bytes) == ids) {
-                return Ok(offset + 4);
-            }
-        }
-        Err(Error::bug("cannot find the pid in a task"))
-    };
-    let thread = std::thread::Builder::new().spawn(search);
-    let thread = thread.map_err(|cause| Error::cannot("start a thread", &cause))?;
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -1,20 +1,18 @@
 //! The files that processes run, by key, and their unwind tables in the kernel. Both are bounded:
 //! what was used longest ago makes room, and comes back if the kernel asks for it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rtap_images::{Elf, Linker, Mapping};
 use rtap_ir::stacks::{FileKey, MAX_NODES, Place, Rule, Step};
 use rustc_hash::FxHashMap;
 
 use super::binary::{self, Binary};
-use super::libraries::{self, Search};
-use super::mappings::Mapping;
-use super::unwind;
+use super::{prediction, unwind};
 use crate::sys::map::{Map, Update};
 use crate::sys::process;
 
@@ -34,27 +32,27 @@ pub struct UnwindMaps {
 
 /// Whether to load a file's table along with learning of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Load {
+pub enum Preload {
     Always,
     /// A large one waits until the kernel asks for it.
     IfSmall,
 }
 
-struct Entry {
+struct KnownFile {
     /// `None` if two files have this key, so that neither can be told from the other.
     binary: Option<Arc<Binary>>,
-    table: Table,
+    table: TableState,
     used: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Table {
+enum TableState {
     Absent,
     Large,
     Nodes(u32),
 }
 
-struct Seen {
+struct SeenMapping {
     start: u64,
     end: u64,
     offset: u64,
@@ -64,13 +62,13 @@ struct Seen {
 pub struct Files {
     maps: Option<UnwindMaps>,
     target: Option<u32>,
-    search: Search,
-    entries: FxHashMap<FileKey, Entry>,
+    linker: Linker,
+    entries: FxHashMap<FileKey, KnownFile>,
     most_entries: usize,
     nodes: u32,
     clock: u64,
-    of_target: VecDeque<Seen>,
-    of_others: VecDeque<Seen>,
+    of_target: VecDeque<SeenMapping>,
+    of_others: VecDeque<SeenMapping>,
 }
 
 fn node_key(file: FileKey, node: u32) -> [u8; 8] {
@@ -82,7 +80,7 @@ impl Files {
         let mut files = Files {
             maps,
             target,
-            search: Search::new(target),
+            linker: prediction::linker_of(target),
             entries: FxHashMap::default(),
             most_entries: process::widen_file_limit(MAX_FILES).max(MIN_FILES) as usize,
             nodes: 0,
@@ -92,10 +90,11 @@ impl Files {
         };
         if let Some(vdso) = Binary::vdso() {
             let binary = Some(Arc::new(vdso));
-            files
-                .entries
-                .insert(FileKey::VDSO, Entry { binary, table: Table::Absent, used: u64::MAX });
-            files.load(FileKey::VDSO, Load::Always);
+            files.entries.insert(
+                FileKey::VDSO,
+                KnownFile { binary, table: TableState::Absent, used: u64::MAX },
+            );
+            files.load(FileKey::VDSO, Preload::Always);
         }
         files
     }
@@ -108,47 +107,42 @@ impl Files {
         self.touch(key)?.binary.clone()
     }
 
-    fn touch(&mut self, key: FileKey) -> Option<&mut Entry> {
+    fn touch(&mut self, key: FileKey) -> Option<&mut KnownFile> {
         self.clock += 1;
         let entry = self.entries.get_mut(&key)?;
         entry.used = entry.used.max(self.clock);
         Some(entry)
     }
 
-    pub fn add_mapping(&mut self, mapping: &Mapping, load: Load) {
+    pub fn add_mapping(&mut self, mapping: &Mapping, load: Preload) {
+        // A wrong way does no harm, as the kernel looks for a file by its identity.
         let key = match mapping.is_vdso() {
             true => Some(FileKey::VDSO),
             false => mapping.ways_to_file().iter().find_map(|way| self.add(way, &mapping.path)),
         };
         let Some(key) = key else { return };
         let ours = Some(mapping.pid) == self.target;
-        self.load(key, if ours { Load::Always } else { load });
+        self.load(key, if ours { Preload::Always } else { load });
         let list = if ours { &mut self.of_target } else { &mut self.of_others };
         list.truncate(MAX_MAPPINGS - 1);
         let Mapping { range, offset, .. } = mapping;
-        list.push_front(Seen { start: range.start, end: range.end, offset: *offset, key });
+        list.push_front(SeenMapping { start: range.start, end: range.end, offset: *offset, key });
     }
 
     pub fn add_named_by(&mut self, pid: u32) {
-        self.add_programs(libraries::named_by(pid, &self.search), Load::IfSmall);
+        self.add_programs(prediction::named_by(pid, &self.linker), Preload::IfSmall);
     }
 
     /// Loads the tables of ELF files, and of all the libraries that they need.
-    pub fn add_programs(&mut self, mut paths: Vec<PathBuf>, load: Load) {
-        let mut visited = Vec::new();
-        while let Some(path) = paths.pop() {
-            let Some(path) = fs::canonicalize(path).ok().filter(|path| is_elf(path)) else {
-                continue;
-            };
-            let Some(key) = self.add(&path, &path).filter(|key| !visited.contains(key)) else {
-                continue;
-            };
-            visited.push(key);
-            self.load(key, load);
-            let binary = self.binary(key);
-            let needed =
-                binary.and_then(|binary| binary.with_elf(|elf| self.search.needed(elf, &path)));
-            paths.extend(needed.into_iter().flatten());
+    pub fn add_programs(&mut self, paths: Vec<PathBuf>, load: Preload) {
+        let programs = BTreeSet::from_iter(paths.iter().flat_map(fs::canonicalize));
+        let beside = programs.iter().flat_map(|program| self.linker.mapped_with(program));
+        let files: BTreeSet<_> =
+            beside.flat_map(fs::canonicalize).chain(programs.clone()).collect();
+        for path in files.iter().filter(|path| Elf::open(path).is_ok()) {
+            if let Some(key) = self.add(path, path) {
+                self.load(key, load);
+            }
         }
     }
 
@@ -169,40 +163,43 @@ impl Files {
             self.entries.remove(&oldest);
         }
         let binary = Some(Arc::new(Binary::new(name.to_owned(), file, identity)));
-        self.entries.insert(key, Entry { binary, table: Table::Absent, used: self.clock });
+        self.entries.insert(key, KnownFile { binary, table: TableState::Absent, used: self.clock });
         Some(key)
     }
 
-    fn oldest(&self, eligible: impl Fn(&Entry) -> bool) -> Option<FileKey> {
+    fn oldest(&self, eligible: impl Fn(&KnownFile) -> bool) -> Option<FileKey> {
         let entries = self.entries.iter().filter(|(_, entry)| eligible(entry));
         entries.min_by_key(|(_, entry)| entry.used).map(|(key, _)| *key)
     }
 
     /// Puts a known file's table in the kernel, unless it is there.
-    pub fn load(&mut self, key: FileKey, load: Load) -> Option<()> {
+    pub fn load(&mut self, key: FileKey, load: Preload) -> Option<()> {
         self.maps.as_ref()?;
         let entry = self.touch(key)?;
         let binary = entry.binary.clone()?;
-        if matches!((entry.table, load), (Table::Nodes(_), _) | (Table::Large, Load::IfSmall)) {
+        if matches!(
+            (entry.table, load),
+            (TableState::Nodes(_), _) | (TableState::Large, Preload::IfSmall)
+        ) {
             return None;
         }
-        let rows = binary.with_elf(|elf| match (unwind::cost(elf) < LARGE, load) {
+        let rows = binary.elf().as_deref().map(|elf| match (unwind::cost(elf) < LARGE, load) {
             (true, _) => Some(unwind::rows(elf)),
-            (false, Load::Always) => Some(process::at_normal_priority(|| unwind::rows(elf))),
-            (false, Load::IfSmall) => None,
+            (false, Preload::Always) => Some(process::at_normal_priority(|| unwind::rows(elf))),
+            (false, Preload::IfSmall) => None,
         });
         // Code in a file that is not ELF was written at run time.
         let Some(rows) = rows.unwrap_or_else(|| Some(vec![(0, Rule::bare(Step::FramePointer))]))
         else {
-            entry.table = Table::Large;
+            entry.table = TableState::Large;
             return None;
         };
         let nodes = unwind::nodes(rows);
         let count = nodes.len() as u32;
         while self.nodes + count > MAX_NODES {
-            self.unload(self.oldest(|entry| matches!(entry.table, Table::Nodes(_)))?);
+            self.unload(self.oldest(|entry| matches!(entry.table, TableState::Nodes(_)))?);
         }
-        self.entries.get_mut(&key)?.table = Table::Nodes(count);
+        self.entries.get_mut(&key)?.table = TableState::Nodes(count);
         self.nodes += count;
         // The root goes last, so that a handler sees all of a table or none.
         let tables = &self.maps.as_ref()?.tables;
@@ -214,7 +211,7 @@ impl Files {
 
     fn unload(&mut self, key: FileKey) {
         let (Some(entry), Some(maps)) = (self.entries.get_mut(&key), &self.maps) else { return };
-        if let Table::Nodes(count) = std::mem::replace(&mut entry.table, Table::Absent) {
+        if let TableState::Nodes(count) = std::mem::replace(&mut entry.table, TableState::Absent) {
             self.nodes -= count;
             (0..count).for_each(|n| drop(maps.tables.delete(&node_key(key, n))));
         }
@@ -235,7 +232,7 @@ impl Files {
     /// Where an address of no known process lies: in the target if it can, else in the one file
     /// that some process had at that randomised address.
     pub fn place_of(&self, address: u64) -> Option<Place> {
-        let place = |seen: &Seen, must_move: bool| {
+        let place = |seen: &SeenMapping, must_move: bool| {
             let segments = self.entries.get(&seen.key)?.binary.as_ref()?.segments();
             let code =
                 segments.iter().find(|s| s.executable && seen.offset < s.offset + s.file_size)?;
@@ -257,12 +254,6 @@ impl Files {
             first.filter(|_| places.all(|other| other == first))
         })
     }
-}
-
-fn is_elf(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    binary::open_regular(path).is_some_and(|file| file.read_exact_at(&mut magic, 0).is_ok())
-        && magic == object::elf::ELFMAG
 }
 
 /// The kernel takes elements from a small pool, which it refills a moment after it runs dry.

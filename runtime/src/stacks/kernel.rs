@@ -1,17 +1,15 @@
-//! The running kernel's symbols, from `/proc/kallsyms`.
+//! Names the addresses of the running kernel, and takes the tracer's own frames out of its stacks.
 
-use std::fs;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::style::{Frame, Module, Symbol};
+use index_vec::IndexVec;
+use rtap_images::bytes::{c_string, text};
+use rtap_images::{Kallsyms, LoadedModule, loaded_modules};
 
-const KERNEL_SPACE: u64 = 0xffff_8000_0000_0000;
-const PAGE: u64 = 4096;
-/// How far into a function its call of a BPF trampoline returns, at most.
-pub const ENTRY_BYTES: u64 = 16;
-/// Starts the name of the code through which an interrupt or exception enters.
-pub const ENTRY_STUB_PREFIX: &str = "asm_";
+use super::architecture::HOST;
+use super::style::{Frame, FrameModule, FrameSymbol};
+
 /// What lies between a tracepoint and its BPF program.
 const TRACER_PREFIXES: [&str; 8] = [
     "bpf_trace_run",
@@ -27,56 +25,64 @@ const TRACER_PREFIXES: [&str; 8] = [
 /// Reads the symbols when they are first needed, and again if modules have come or gone.
 #[derive(Default)]
 pub struct KernelSymbols {
-    table: Table,
-    modules: Vec<String>,
+    table: AddressTable,
+    modules: Vec<LoadedModule>,
     checked: Option<Instant>,
 }
 
+index_vec::define_index_type! {
+    struct ModuleId = u32;
+}
+
+/// Vmlinux and all modules together. It copies only the names, which are half of the list.
 #[derive(Default)]
-struct Table {
-    text: String,
+struct AddressTable {
+    /// Each ends in a NUL.
+    names: Vec<u8>,
+    /// `None` is vmlinux.
+    modules: IndexVec<ModuleId, Option<String>>,
     /// By address.
     entries: Vec<Entry>,
 }
 
 struct Entry {
     address: u64,
-    /// The name and the module, in [`Table::text`].
-    label: Range<u32>,
+    /// Its start in [`AddressTable::names`].
+    name: u32,
+    module: ModuleId,
 }
 
-struct Found<'a> {
+struct KernelSymbol<'a> {
     name: &'a str,
-    module: &'a str,
+    module: Option<&'a str>,
     range: Range<u64>,
 }
 
-impl Table {
-    fn parse(listing: &str) -> Table {
-        let mut table = Table::default();
-        for line in listing.lines() {
-            let (Some(address), Some(label)) = (line.get(..16), line.get(19..)) else { continue };
-            let Ok(address @ KERNEL_SPACE..) = u64::from_str_radix(address, 16) else { continue };
+impl AddressTable {
+    fn of(list: &Kallsyms) -> AddressTable {
+        let (mut table, mut last_module) = (AddressTable::default(), None);
+        for line in list.lines().filter(|line| line.address >= HOST.kernel_start) {
             // The padding before a function is where a last call in the one before returns to.
-            if !label.starts_with("__pfx_") && !label.ends_with("[bpf]") {
-                let start = table.text.len() as u32;
-                table.text.push_str(label);
-                table.entries.push(Entry { address, label: start..table.text.len() as u32 });
+            if line.name.starts_with(b"__pfx_") || line.module == b"bpf" {
+                continue;
             }
+            if last_module.replace(line.module) != Some(line.module) {
+                table.modules.push((!line.module.is_empty()).then(|| text(line.module).to_owned()));
+            }
+            let (name, module) = (table.names.len() as u32, table.modules.last_idx());
+            table.names.extend_from_slice(line.name);
+            table.names.push(0);
+            table.entries.push(Entry { address: line.address, name, module });
         }
         table.entries.sort_by_key(|entry| entry.address);
         table
     }
 
-    fn label(&self, entry: &Entry) -> (&str, &str) {
-        let label = &self.text[entry.label.start as usize..entry.label.end as usize];
-        match label.split_once("\t[") {
-            Some((name, module)) => (name, module.trim_end_matches(']')),
-            None => (label, "kernel"),
-        }
+    fn label(&self, entry: &Entry) -> (&str, Option<&str>) {
+        (text(c_string(&self.names, entry.name as usize)), self.modules[entry.module].as_deref())
     }
 
-    fn find(&self, address: u64) -> Option<Found<'_>> {
+    fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
         let after = self.entries.partition_point(|entry| entry.address <= address);
         let start = self.entries[..after].last()?.address;
         // Of several names the kernel itself shows the first.
@@ -85,19 +91,20 @@ impl Table {
         let next = self.entries.get(after).filter(|next| self.label(next).1 == module);
         // The last symbol of a module's section has no neighbour to end it, and BPF programs may
         // lie in the gap. A guard page follows each section.
-        let last_page = (start | (PAGE - 1)).saturating_add(PAGE);
+        let page = rustix::param::page_size() as u64;
+        let last_page = (start | (page - 1)).saturating_add(page);
         let end = match next {
-            Some(next) if module == "kernel" || next.address - start < 16 * PAGE => next.address,
-            None if module == "kernel" => start,
+            Some(next) if module.is_none() || next.address - start < 16 * page => next.address,
+            None if module.is_none() => start,
             _ => last_page,
         };
-        (address < end).then_some(Found { name, module, range: start..end })
+        (address < end).then_some(KernelSymbol { name, module, range: start..end })
     }
 
     fn remove_tracer_frames(&self, frames: &mut Vec<u64>) {
         // A timer may interrupt a handler, deep in the kernel's helpers.
         let names = frames.iter().map(|&address| self.find(address).map_or("", |found| found.name));
-        let mut innermost = names.take_while(|name| !name.starts_with(ENTRY_STUB_PREFIX));
+        let mut innermost = names.take_while(|name| !name.starts_with(HOST.entry_stub_prefix));
         let in_handler = innermost.position(|name| name.starts_with(TRACER_PREFIXES[0]));
         frames.drain(..in_handler.unwrap_or(0));
         let is_tracer = |address| {
@@ -110,7 +117,7 @@ impl Table {
         let mut at = 1;
         while at + 1 < frames.len() {
             let [body, trampoline, entry] = [at - 1, at, at + 1].map(|n| self.find(frames[n]));
-            let entry = entry.filter(|entry| frames[at + 1] - entry.range.start < ENTRY_BYTES);
+            let entry = entry.filter(|entry| frames[at + 1] - entry.range.start < HOST.entry_bytes);
             if let (None, Some(entry)) = (trampoline, entry) {
                 let repeated = body.is_some_and(|body| body.range == entry.range);
                 frames.drain(at..=at + usize::from(repeated));
@@ -125,18 +132,13 @@ impl KernelSymbols {
     fn cover(&mut self, address: u64) {
         let recent = self.checked.is_some_and(|at| at.elapsed() < Duration::from_millis(100));
         // Another module may have taken the place of the one that the table has.
-        let is_settled = || self.table.find(address).is_some_and(|found| found.module == "kernel");
-        if address < KERNEL_SPACE || recent || is_settled() {
+        let is_in_vmlinux = || self.table.find(address).is_some_and(|found| found.module.is_none());
+        if address < HOST.kernel_start || recent || is_in_vmlinux() {
             return;
         }
-        let listing = fs::read_to_string("/proc/modules").unwrap_or_default();
-        let identity = |line: &str| {
-            let mut fields = line.split(' ');
-            [fields.next(), fields.nth(4)].into_iter().flatten().collect()
-        };
-        let modules: Vec<String> = listing.lines().map(identity).collect();
+        let modules = loaded_modules();
         if self.checked.is_none() || modules != self.modules {
-            self.table = Table::parse(&fs::read_to_string("/proc/kallsyms").unwrap_or_default());
+            self.table = AddressTable::of(&Kallsyms::running());
             self.modules = modules;
         }
         self.checked = Some(Instant::now());
@@ -152,8 +154,12 @@ impl KernelSymbols {
         let mut frame = Frame::bare(address);
         if let Some(found) = self.table.find(address.wrapping_sub(after_call.into())) {
             let (offset, size) = (address - found.range.start, found.range.end - found.range.start);
-            frame.symbol = Some(Symbol { name: found.name.to_owned(), offset, size });
-            frame.module = Some(Module { path: found.module.to_owned(), offset, size });
+            frame.symbol = Some(FrameSymbol { name: found.name.to_owned(), offset, size });
+            frame.module = Some(FrameModule {
+                path: found.module.unwrap_or("kernel").to_owned(),
+                offset,
+                size,
+            });
         }
         frame
     }
@@ -168,7 +174,7 @@ impl KernelSymbols {
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let mut entries = self.table.entries.iter();
-        entries.find(|entry| self.table.label(entry) == (name, "kernel")).map(|entry| entry.address)
+        entries.find(|entry| self.table.label(entry) == (name, None)).map(|entry| entry.address)
     }
 }
 
@@ -189,10 +195,10 @@ ffffffffc0100000 t bpf_prog_1234\t[bpf]
 
     #[test]
     fn symbols_have_modules_and_ends() {
-        let table = Table::parse(LISTING);
+        let table = AddressTable::of(&Kallsyms::new(LISTING.into()));
         let name = |address| table.find(address).map(|found| (found.name, found.module));
-        assert_eq!(name(0xffff_ffff_8100_02f0), Some(("vfs_read", "kernel")));
-        assert_eq!(name(0xffff_ffff_c000_1010), Some(("loop_probe", "loop")));
+        assert_eq!(name(0xffff_ffff_8100_02f0), Some(("vfs_read", None)));
+        assert_eq!(name(0xffff_ffff_c000_1010), Some(("loop_probe", Some("loop"))));
         assert_eq!([0x1000, 0xffff_ffff_9000_0000, 0xffff_ffff_c010_0010].map(name), [None; 3]);
     }
 
@@ -201,7 +207,7 @@ ffffffffc0100000 t bpf_prog_1234\t[bpf]
         let (bpf, text) = (0xffff_ffff_c010_0010, 0xffff_ffff_8100_0000);
         let mut frames =
             vec![text + 0x340, bpf, text + 0x120, text + 0x280, bpf, text + 0x205, text + 0x330];
-        Table::parse(LISTING).remove_tracer_frames(&mut frames);
+        AddressTable::of(&Kallsyms::new(LISTING.into())).remove_tracer_frames(&mut frames);
         assert_eq!(frames, [text + 0x280, text + 0x330]);
     }
 }

@@ -1,83 +1,101 @@
 //! Source files and lines, from DWARF.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
-
-use addr2line::Loader;
-use object::{Object, ObjectSection};
+use addr2line::Context;
+use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use rtap_images::bytes::{self, Bytes};
+use rtap_images::{DebugFiles, Elf, KernelFiles};
 use rtap_ir::stacks::FileKey;
 use rustc_hash::FxHashMap;
 
-use super::binary::{self, Binary, DEBUG_ROOT, Elf};
+use super::binary::Binary;
 use super::kernel::KernelSymbols;
 
 const MAX_OPEN: usize = 64;
 
 #[derive(Default)]
 pub struct Lines {
-    binaries: FxHashMap<FileKey, Option<Loader>>,
+    binaries: FxHashMap<FileKey, Option<LineTables>>,
     /// Once looked for: `vmlinux`, and how far the running kernel has been moved from it.
-    kernel: Option<Option<(Loader, u64)>>,
+    kernel: Option<Option<(LineTables, u64)>>,
+}
+
+/// Those of a debug file, and those of the file that `dwz` moved some of its strings to.
+type Sections = (DwarfSections<Bytes>, Option<DwarfSections<Bytes>>);
+/// It borrows the sections, as a kernel's million file names would take far more room if each held
+/// on to them.
+type Index<'a> = Context<EndianSlice<'a, LittleEndian>>;
+
+self_cell::self_cell! {
+    struct LineTables {
+        owner: Sections,
+        #[not_covariant]
+        dependent: Index,
+    }
 }
 
 impl Lines {
     pub fn in_binary(
         &mut self,
         key: FileKey,
-        file: &Binary,
+        binary: &Binary,
         address: u64,
+        debug: &DebugFiles,
     ) -> Option<(String, u32)> {
         if self.binaries.len() >= MAX_OPEN && !self.binaries.contains_key(&key) {
             self.binaries.clear();
         }
-        let loader =
-            self.binaries.entry(key).or_insert_with(|| Loader::new(file.dwarf_path()?).ok());
-        locate(loader.as_ref()?, address)
+        let read = || LineTables::read(&*debug.of_program(&binary.elf()?).ok()?, debug);
+        self.binaries.entry(key).or_insert_with(read).as_ref()?.locate(address)
     }
 
-    pub fn in_kernel(&mut self, address: u64, symbols: &KernelSymbols) -> Option<(String, u32)> {
+    pub fn in_kernel(
+        &mut self,
+        address: u64,
+        symbols: &KernelSymbols,
+        debug: &DebugFiles,
+    ) -> Option<(String, u32)> {
         if self.kernel.is_none() {
-            self.kernel = Some(open_vmlinux(symbols.address_of("_stext")?));
+            self.kernel = Some(read_vmlinux(symbols.address_of("_stext")?, debug));
         }
-        let (loader, slide) = self.kernel.as_ref()?.as_ref()?;
-        locate(loader, address.wrapping_sub(*slide))
+        let (tables, slide) = self.kernel.as_ref()?.as_ref()?;
+        tables.locate(address.wrapping_sub(*slide))
     }
 }
 
-fn locate(loader: &Loader, address: u64) -> Option<(String, u32)> {
-    let location = loader.find_location(address).ok()??;
-    Some((location.file?.to_owned(), location.line?))
-}
-
-fn open_vmlinux(text_start: u64) -> Option<(Loader, u64)> {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
-    let release = release.trim();
-    let notes = fs::read("/sys/kernel/notes").ok()?;
-    let id = build_id(&notes)?;
-    let paths: [PathBuf; 7] = [
-        binary::build_id_path(id),
-        format!("{DEBUG_ROOT}/boot/vmlinux-{release}").into(),
-        format!("{DEBUG_ROOT}/boot/vmlinux-{release}.debug").into(),
-        format!("{DEBUG_ROOT}/usr/lib/modules/{release}/vmlinux.debug").into(),
-        format!("{DEBUG_ROOT}/lib/modules/{release}/vmlinux").into(),
-        format!("/lib/modules/{release}/build/vmlinux").into(),
-        format!("/boot/vmlinux-{release}").into(),
-    ];
-    let path = paths.iter().find(|path| binary::has_build_id(path, id))?;
-    let bytes = binary::map(&File::open(path).ok()?)?;
-    let linked_at = Elf::parse(&*bytes).ok()?.section_by_name(".text")?.address();
-    Some((Loader::new(path).ok()?, text_start.wrapping_sub(linked_at)))
-}
-
-/// Finds the build id in a run of ELF notes.
-fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
-    loop {
-        let (header, rest) = notes.split_first_chunk::<12>()?;
-        let [name, body, kind] = [0, 1, 2].map(|n| u32::from_le_bytes(header.as_chunks().0[n]));
-        let (name, rest) = rest.split_at_checked((name as usize).next_multiple_of(4))?;
-        if kind == object::elf::NT_GNU_BUILD_ID && name == b"GNU\0" {
-            return rest.get(..body as usize);
-        }
-        notes = rest.get((body as usize).next_multiple_of(4)..)?;
+impl LineTables {
+    fn read(file: &Elf, debug: &DebugFiles) -> Option<LineTables> {
+        let supplement = debug.supplement(file).ok().flatten().and_then(|file| sections(&file));
+        let tables = LineTables::try_new((sections(file)?, supplement), |(main, supplement)| {
+            let mut dwarf = main.borrow_with_sup(supplement.as_ref(), |bytes| {
+                EndianSlice::new(bytes, LittleEndian)
+            });
+            dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+            Context::from_dwarf(dwarf)
+        });
+        tables.ok()
     }
+
+    fn locate(&self, address: u64) -> Option<(String, u32)> {
+        self.with_dependent(|_, index| {
+            let location = index.find_location(address).ok()??;
+            Some((location.file?.to_owned(), location.line?))
+        })
+    }
+}
+
+fn sections(file: &Elf) -> Option<DwarfSections<Bytes>> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
+    // These tell nothing of lines, and would have to be decompressed.
+    let unused = [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames];
+    let load = |id: SectionId| {
+        let data = if unused.contains(&id) { Ok(None) } else { file.data(id.name()) };
+        data.map(|data| data.unwrap_or_else(|| bytes::owned(Vec::new())))
+    };
+    DwarfSections::load(load).ok()
+}
+
+fn read_vmlinux(text_start: u64, debug: &DebugFiles) -> Option<(LineTables, u64)> {
+    let vmlinux = KernelFiles::running().debug_file(None, debug).ok()?;
+    let linked_at = vmlinux.section(".text")?.addresses().start;
+    Some((LineTables::read(&vmlinux, debug)?, text_start.wrapping_sub(linked_at)))
 }

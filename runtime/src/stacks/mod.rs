@@ -2,27 +2,29 @@
 //!
 //! Nothing is read or started until a script needs it.
 
+mod architecture;
 mod binary;
+mod feed;
 mod files;
+mod history;
 mod kernel;
-mod libraries;
 mod lines;
-mod mappings;
-mod recall;
+mod prediction;
 mod style;
-mod symbols;
 mod unwind;
 mod watcher;
 
 use std::io;
 
+use rtap_images::{DebugFiles, Spelling};
 use rtap_ir::stacks::{self, HEADER_WORDS, Place, Style};
 use rtap_ir::{Intrinsic, Limits, Op, Program};
 
+use architecture::HOST;
+use history::AddressHistory;
 use kernel::KernelSymbols;
 use lines::Lines;
-use recall::Recall;
-use style::{Frame, Symbol};
+use style::{Frame, FrameModule, FrameSymbol};
 use watcher::Watcher;
 
 pub use files::UnwindMaps;
@@ -35,21 +37,24 @@ pub fn word(stack: &[u8], n: i64) -> i64 {
 
 pub struct Stacks {
     max_frames: usize,
+    debug: DebugFiles,
     kernel: KernelSymbols,
     lines: Lines,
     watcher: Option<Watcher>,
     /// Kept only if the script names addresses that it has as numbers or text.
-    recall: Option<Recall>,
+    history: Option<AddressHistory>,
 }
 
 impl Stacks {
     pub fn new(limits: &Limits) -> Stacks {
         Stacks {
             max_frames: limits.max_backtrace as usize,
+            // Records would be lost while a download held up the session.
+            debug: DebugFiles::from_environment().without_servers(),
             kernel: KernelSymbols::default(),
             lines: Lines::default(),
             watcher: None,
-            recall: None,
+            history: None,
         }
     }
 
@@ -63,9 +68,9 @@ impl Stacks {
     ) -> io::Result<()> {
         let mut insts = program.module.functions.iter().flat_map(|function| function.insts());
         if insts.any(|inst| inst.op == Op::Intrinsic(Intrinsic::UserSymbols)) {
-            self.recall = Some(Recall::default());
+            self.history = Some(AddressHistory::default());
         }
-        if maps.is_some() || self.recall.is_some() {
+        if maps.is_some() || self.history.is_some() {
             self.watcher = Some(Watcher::start(program, maps, target)?);
         }
         Ok(())
@@ -92,7 +97,7 @@ impl Stacks {
             self.kernel.remove_tracer_frames(&mut words);
             // A kretprobe fires in the caller, and fexit before the function has left.
             let function = word(stack, 1) as u64;
-            let at_entry = |frame: &u64| frame.wrapping_sub(function) < kernel::ENTRY_BYTES;
+            let at_entry = |frame: &u64| frame.wrapping_sub(function) < HOST.entry_bytes;
             if function != 0 && !words.first().is_some_and(at_entry) {
                 words.insert(0, function);
             }
@@ -105,7 +110,7 @@ impl Stacks {
                 after_call = !frame
                     .symbol
                     .as_ref()
-                    .is_some_and(|s| s.name.starts_with(kernel::ENTRY_STUB_PREFIX));
+                    .is_some_and(|s| s.name.starts_with(HOST.entry_stub_prefix));
                 frame
             };
             words.iter().map(frame).collect()
@@ -113,8 +118,8 @@ impl Stacks {
             words.iter().map(|&place| self.user_frame(Place(place), None, style)).collect()
         } else {
             let pairs = words.as_chunks().0;
-            if let (Style::Address, Some(recall)) = (style, &mut self.recall) {
-                recall.remember(pairs);
+            if let (Style::Address, Some(history)) = (style, &mut self.history) {
+                history.remember(pairs);
             }
             let frame =
                 |&[place, address]: &[u64; 2]| self.user_frame(Place(place), Some(address), style);
@@ -133,8 +138,8 @@ impl Stacks {
     /// `Intrinsic::UserSymbols`.
     pub fn user_symbols(&mut self, list: &[u8], style: i64, place: i64) -> Vec<u8> {
         let (style, (addresses, truncated)) = (Style::numbered(style), style::parse_list(list));
-        let mut places = match &self.recall {
-            Some(recall) => recall.places(&addresses),
+        let mut places = match &self.history {
+            Some(history) => history.places(&addresses),
             None => vec![None; addresses.len()],
         };
         if let Some(first) = places.first_mut().filter(|_| place != 0) {
@@ -153,7 +158,8 @@ impl Stacks {
         }
         let mut frame = self.kernel.describe(address, after_call);
         if style.shows_source() {
-            frame.source = self.lines.in_kernel(address - u64::from(after_call), &self.kernel);
+            frame.source =
+                self.lines.in_kernel(address - u64::from(after_call), &self.kernel, &self.debug);
         }
         frame
     }
@@ -172,18 +178,20 @@ impl Stacks {
             return frame;
         };
         frame.address = address.unwrap_or(inside + before);
-        frame.module = Some(style::Module {
+        frame.module = Some(FrameModule {
             path: binary.path.to_string_lossy().into_owned(),
             offset: inside + before,
             size: binary.size_in_memory(),
         });
-        frame.symbol = binary.symbols().find(inside).map(|(name, range)| Symbol {
-            name: symbols::demangle(name, style != Style::Folded),
-            offset: inside + before - range.start,
-            size: range.end - range.start,
+        let spelling =
+            if style == Style::Folded { Spelling::WithClone } else { Spelling::WithParameters };
+        frame.symbol = binary.labels(&self.debug).around(inside).map(|label| FrameSymbol {
+            name: label.spell(spelling),
+            offset: inside + before - label.addresses.start,
+            size: label.addresses.end - label.addresses.start,
         });
         if style.shows_source() {
-            frame.source = self.lines.in_binary(key, &binary, inside);
+            frame.source = self.lines.in_binary(key, &binary, inside, &self.debug);
         }
         frame
     }

@@ -9,20 +9,20 @@ const TRUNCATED: &str = "[truncated]";
 #[derive(Debug)]
 pub struct Frame {
     pub address: u64,
-    pub symbol: Option<Symbol>,
-    pub module: Option<Module>,
+    pub symbol: Option<FrameSymbol>,
+    pub module: Option<FrameModule>,
     pub source: Option<(String, u32)>,
 }
 
 #[derive(Debug)]
-pub struct Symbol {
+pub struct FrameSymbol {
     pub name: String,
     pub offset: u64,
     pub size: u64,
 }
 
 #[derive(Debug)]
-pub struct Module {
+pub struct FrameModule {
     pub path: String,
     pub offset: u64,
     pub size: u64,
@@ -43,7 +43,7 @@ impl Frame {
 
     fn simple(&self) -> String {
         match (&self.symbol, &self.module) {
-            (Some(Symbol { name, offset, .. }), Some(module)) => {
+            (Some(FrameSymbol { name, offset, .. }), Some(module)) => {
                 format!("{name}+{offset:#x} [{}]", module.name())
             }
             (_, Some(module)) => format!("{} [{}+{:#x}]", self.hex(), module.name(), module.offset),
@@ -55,10 +55,10 @@ impl Frame {
         let at = self.source.as_ref().map(|(file, line)| format!(" at {file}:{line}"));
         let at = at.unwrap_or_default();
         match (&self.symbol, &self.module) {
-            (Some(Symbol { name, offset, size }), Some(module)) => {
+            (Some(FrameSymbol { name, offset, size }), Some(module)) => {
                 format!("{name}+{offset:#x}/{size:#x}{at} [{}]", module.path)
             }
-            (_, Some(Module { path, offset, size })) => {
+            (_, Some(FrameModule { path, offset, size })) => {
                 format!("{} [{path}+{offset:#x}/{size:#x}]{at}", self.hex())
             }
             (_, None) => self.hex(),
@@ -75,7 +75,7 @@ impl Frame {
     }
 }
 
-impl Module {
+impl FrameModule {
     fn name(&self) -> &str {
         self.path.rsplit_once('/').map_or(&self.path, |(_, name)| name)
     }
@@ -111,7 +111,7 @@ fn frame_text(style: Style, frame: &Frame) -> String {
         (Style::Module, ..) => {
             frame.module.as_ref().map_or("<unknown>", |module| &module.path).to_owned()
         }
-        (Style::Brief, Some(Symbol { name, offset, .. }), _) => format!("{name}+{offset:#x}"),
+        (Style::Brief, Some(FrameSymbol { name, offset, .. }), _) => format!("{name}+{offset:#x}"),
         (Style::Simple, ..) => frame.simple(),
         (Style::Full | Style::FullWithSource, ..) => {
             format!("{} : {}", frame.hex(), frame.data())
@@ -142,8 +142,9 @@ mod tests {
     use super::*;
 
     fn text(style: Style, truncated: bool) -> String {
-        let module = || Some(Module { path: "/lib/libs.so".into(), offset: 0x1015, size: 0x4000 });
-        let symbol = Some(Symbol { name: "a;b".into(), offset: 0x15, size: 0x30 });
+        let module =
+            || Some(FrameModule { path: "/lib/libs.so".into(), offset: 0x1015, size: 0x4000 });
+        let symbol = Some(FrameSymbol { name: "a;b".into(), offset: 0x15, size: 0x30 });
         let frames = [
             Frame { symbol, module: module(), ..Frame::bare(0x7015) },
             Frame { module: module(), ..Frame::bare(0x7016) },

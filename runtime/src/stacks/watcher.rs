@@ -5,31 +5,33 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
+use rtap_images::Mapping;
 use rtap_ir::stacks::{FileKey, Place};
 use rtap_ir::{Attach, Event, Program, ProgramKind};
 
 use super::binary::Binary;
-use super::files::{Files, Load, UnwindMaps};
-use super::mappings::{self, Feed};
+use super::feed::Feed;
+use super::files::{Files, Preload, UnwindMaps};
 use crate::sys;
 
 /// How often the kernel is asked which files it has missed.
 const ASK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Watcher {
-    shared: Arc<Shared>,
+    watched: Arc<Watched>,
     /// It hears of a new program or library only once a handler has missed its table.
     pub is_late: bool,
     /// The thread ends when this is closed.
     _alive: PipeWriter,
 }
 
-struct Shared {
+/// What the thread and the session both use.
+struct Watched {
     feeds: Vec<Feed>,
-    state: Mutex<State>,
+    findings: Mutex<Findings>,
 }
 
-struct State {
+struct Findings {
     files: Files,
     next_scan: Instant,
 }
@@ -48,7 +50,7 @@ impl Watcher {
         // A script without kernel handlers runs without privilege, and needs none.
         let is_late = feeds.is_empty() && maps.is_some();
 
-        let mut state = State { files: Files::new(maps, target), next_scan: Instant::now() };
+        let mut findings = Findings { files: Files::new(maps, target), next_scan: Instant::now() };
         let events = programs.iter().flat_map(|program| match &program.attach {
             Attach::Events(events) => events.as_slice(),
             Attach::Slots { .. } => &[],
@@ -61,19 +63,21 @@ impl Watcher {
         probed.dedup();
         let mut expected: Vec<_> = probed.into_iter().map(|path| path.to_path_buf()).collect();
         if let Some(pid) = target {
-            let mappings = mappings::listed(&pid.to_string());
-            mappings.iter().for_each(|mapping| state.files.add_mapping(mapping, Load::Always));
+            let mappings = Mapping::of_process(pid);
+            mappings
+                .iter()
+                .for_each(|mapping| findings.files.add_mapping(mapping, Preload::Always));
             expected.push(format!("/proc/{pid}/exe").into());
-            state.files.add_named_by(pid);
+            findings.files.add_named_by(pid);
         }
-        state.files.add_programs(expected, Load::Always);
+        findings.files.add_programs(expected, Preload::Always);
         if confined.is_none() {
-            state.scan();
+            findings.scan();
         }
 
-        let shared = Arc::new(Shared { feeds, state: Mutex::new(state) });
+        let watched = Arc::new(Watched { feeds, findings: Mutex::new(findings) });
         let (closed, alive) = io::pipe()?;
-        let for_thread = Arc::clone(&shared);
+        let for_thread = Arc::clone(&watched);
         let (started, has_started) = mpsc::channel::<()>();
         std::thread::Builder::new().name("rtap-unwind".into()).spawn(move || {
             sys::process::raise_priority();
@@ -82,28 +86,28 @@ impl Watcher {
         })?;
         // On a busy machine a new thread may wait longer than a command takes.
         let _ = has_started.recv();
-        Ok(Watcher { shared, is_late, _alive: alive })
+        Ok(Watcher { watched, is_late, _alive: alive })
     }
 
     pub fn binary(&self, key: FileKey) -> Option<Arc<Binary>> {
-        let mut state = self.shared.lock();
-        if !state.files.knows(key) {
-            self.shared.catch_up(&mut state);
-            state.find(key);
+        let mut findings = self.watched.lock();
+        if !findings.files.knows(key) {
+            self.watched.catch_up(&mut findings);
+            findings.find(key);
         }
-        state.files.binary(key)
+        findings.files.binary(key)
     }
 
     pub fn place_of(&self, address: u64) -> Option<Place> {
-        let mut state = self.shared.lock();
-        self.shared.catch_up(&mut state);
-        state.files.place_of(address)
+        let mut findings = self.watched.lock();
+        self.watched.catch_up(&mut findings);
+        findings.files.place_of(address)
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+impl Watched {
+    fn lock(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn run(&self, closed: &PipeReader) {
@@ -115,16 +119,16 @@ impl Shared {
             if ready[0] {
                 return;
             }
-            let mut state = self.lock();
-            let busy = self.catch_up(&mut state);
+            let mut findings = self.lock();
+            let busy = self.catch_up(&mut findings);
             if asked.elapsed() >= ASK_INTERVAL {
-                for key in state.files.take_wanted() {
-                    state.find(key);
-                    state.files.load(key, Load::Always);
+                for key in findings.files.take_wanted() {
+                    findings.find(key);
+                    findings.files.load(key, Preload::Always);
                 }
                 asked = Instant::now();
             }
-            drop(state);
+            drop(findings);
             // The feed of a process that has exited is ready for ever.
             if !busy && ready.contains(&true) {
                 sys::poll(&fds[..1], Duration::from_millis(1));
@@ -133,15 +137,15 @@ impl Shared {
     }
 
     /// Says whether there were any records.
-    fn catch_up(&self, state: &mut State) -> bool {
+    fn catch_up(&self, findings: &mut Findings) -> bool {
         let mut mappings = Vec::new();
         let busy = self.feeds.iter().filter(|feed| feed.drain(&mut mappings)).count() > 0;
-        mappings.iter().for_each(|mapping| state.files.add_mapping(mapping, Load::IfSmall));
+        mappings.iter().for_each(|mapping| findings.files.add_mapping(mapping, Preload::IfSmall));
         busy
     }
 }
 
-impl State {
+impl Findings {
     /// Looks for a file that no record has told of. Such searches get a twentieth of the time.
     fn find(&mut self, key: FileKey) {
         let start = Instant::now();
@@ -152,8 +156,8 @@ impl State {
     }
 
     fn scan(&mut self) {
-        for mapping in mappings::processes().flat_map(|process| mappings::listed(&process)) {
-            self.files.add_mapping(&mapping, Load::IfSmall);
+        for mapping in Mapping::of_all_processes() {
+            self.files.add_mapping(&mapping, Preload::IfSmall);
         }
     }
 }

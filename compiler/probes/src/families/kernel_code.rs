@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rtap_ir::{Event, KernelAddress};
 use rtap_syntax::Diagnostic;
-use rtap_target::{BtfKind, Image, Presence, Reach, Symbol, Symbols};
+use rtap_target::{BtfKind, Image, Presence, Reach, Symbol, SymbolId, Symbols};
 use rustc_hash::FxHashMap;
 
 use super::Outcome;
@@ -182,26 +182,26 @@ fn attach(
         (search.dwarf.is_ok() || !exact).then(|| target.traceable(&part.image)).flatten();
     let reach = |symbol: &Symbol| traceable.as_ref().map_or(Reach::Ftrace, |all| all.reach(symbol));
     let init_code = LazyCell::new(|| {
-        let index = |name| symbols.named(name).first().map_or(0, |symbol| symbol.index);
-        index("_sinittext")..index("_einittext")
+        let id = |name| symbols.named(name).first().map_or(SymbolId::new(0), |symbol| symbol.id);
+        id("_sinittext")..id("_einittext")
     });
     let is_freed = |symbol: &Symbol| match &search.dwarf {
         Ok(dwarf) => dwarf.elf().section_at(symbol.address).is_some_and(|section| {
             section.starts_with(".init") || (part.image == Image::Kernel && section != ".text")
         }),
-        Err(_) => init_code.contains(&symbol.index),
+        Err(_) => init_code.contains(&symbol.id),
     };
     // Only debuginfo says which functions are those of a built-in module.
     let by_prefix = part.built_in.is_some() && search.dwarf.is_err() && !exact;
 
-    let (mut found, mut hosts) = (Found::default(), FxHashMap::<usize, Option<Host>>::default());
+    let (mut found, mut hosts) = (Found::default(), FxHashMap::<SymbolId, Option<Host>>::default());
     search.run(pattern, &mut |hit: Hit| {
         // The body of a weak function that was overridden has no symbol, and never runs.
         let Some(symbol) = hit.symbol else { return };
         if by_prefix && !hit.function.trim_start_matches('_').starts_with(&*part.name) {
             return;
         }
-        let host = hosts.entry(symbol.index).or_insert_with(|| {
+        let host = hosts.entry(symbol.id).or_insert_with(|| {
             (!symbol.is_marker() && !is_freed(&symbol)).then(|| Host {
                 address: address_of(&part.image, symbols, &symbol),
                 // The kernel judges a piece such as `name.cold` by the function that it came from.

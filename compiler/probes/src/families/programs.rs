@@ -62,7 +62,7 @@ impl Resolver<'_> {
     }
 
     fn running(&self, pid: i64) -> Option<Arc<Path>> {
-        self.target.programs()?.of_process(pid)
+        self.target.programs()?.of_process(pid.try_into().ok()?)
     }
 
     pub(super) fn executables(&self, point: &Point) -> Result<Vec<Executable>, Diagnostic> {
@@ -138,8 +138,8 @@ impl Resolver<'_> {
         };
         let traced = if let Traced::Process(pid) = self.traced { Some(pid.into()) } else { None };
         (executable.pid.or(traced.filter(runs_it)))
-            .and_then(|pid| matching(programs.loaded_by(pid)))
-            .or_else(|| matching(programs.linked_by(&executable.path)))
+            .and_then(|pid| matching(programs.loaded_by(pid.try_into().ok()?)))
+            .or_else(|| matching(programs.linker().linked_by(&executable.path)))
             .unwrap_or_else(|| programs.openable_by(&executable.path, name))
     }
 

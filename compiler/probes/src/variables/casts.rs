@@ -1,7 +1,7 @@
 //! `@cast`: finds a type by its name, in the kernel, a module or a program.
 
 use rtap_syntax::similar;
-use rtap_target::{BtfKind, Image, Presence, Shape, Tag, Type};
+use rtap_target::{BtfKind, BtfTypes, Image, Presence, Shape, Tag, Type};
 
 use super::declaration::TypeName;
 use super::{Object, Resolved, TypeRef, Unresolved, space_of};

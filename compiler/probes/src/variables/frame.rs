@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rtap_ir::Event;
 use rtap_ir::x86_64::{Register, SYSCALL_ARGUMENTS};
 use rtap_target::dwarf::{Language, Position, Unavailable, Variable};
-use rtap_target::{BtfKind, Dwarf, Image, Mark, Prototype, Shape, Type};
+use rtap_target::{BtfKind, BtfTypes, Dwarf, Image, Mark, Prototype, Shape, Type};
 
 use super::place::{Loader, Place};
 use super::{Resolved, Unresolved, convention, declaration, operand, space_of};

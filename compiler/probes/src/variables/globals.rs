@@ -1,7 +1,7 @@
 //! Variables outside functions: `@var`, and a `$name` that is no local.
 
 use rtap_target::dwarf::{Location, Term, Unavailable, Variable};
-use rtap_target::{Dwarf, Image, Shape, Type};
+use rtap_target::{BtfTypes, Dwarf, Image, Shape, Type};
 
 use super::object::Kind;
 use super::place::{Loader, Place};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rtap_ir::BinaryOp;
 use rtap_target::dwarf::Unavailable;
-use rtap_target::{Image, Member, Shape, Type};
+use rtap_target::{BtfTypes, Image, Member, Shape, Type};
 
 use super::place::Place;
 use super::{Resolved, Unresolved};

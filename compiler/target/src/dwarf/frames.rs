@@ -6,7 +6,7 @@ use gimli::{BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, UnwindContext
 
 use super::{Dwarf, Linking};
 use crate::Elf;
-use crate::bytes::Bytes;
+use rtap_images::bytes::Bytes;
 
 pub(super) struct Table {
     section: Section,
@@ -22,7 +22,7 @@ enum Section {
 
 impl Table {
     fn load(elf: &Elf, name: &str) -> Option<Table> {
-        let bases = BaseAddresses::default().set_eh_frame(elf.section(name)?.address);
+        let bases = BaseAddresses::default().set_eh_frame(elf.section(name)?.addresses().start);
         let data = elf.data(name).ok()??;
         let (entries, section) = if name == ".eh_frame" {
             let section = EhFrame::from(data);

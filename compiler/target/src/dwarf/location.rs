@@ -9,7 +9,7 @@ use rtap_ir::BinaryOp;
 use rtap_ir::x86_64::{RETURN_ADDRESS_SIZE, Register};
 
 use super::{Dwarf, Node, Parsed, Position, Value, Variable};
-use crate::bytes::Bytes;
+use rtap_images::bytes::Bytes;
 
 /// `DW_OP_dup` lets a short expression stand for a huge term.
 const MOST_TERM_SIZE: usize = 200;

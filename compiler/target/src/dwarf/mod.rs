@@ -19,9 +19,9 @@ pub use lines::Statement;
 pub use location::{Location, Piece, Term, Unavailable};
 pub use variables::{Language, Position, Scope, Variable};
 
-use crate::bytes::{self, Bytes, text};
 use crate::memo::Memo;
 use crate::{Elf, Error, Result};
+use rtap_images::bytes::{self, Bytes, text};
 
 type Entry = gimli::DebuggingInformationEntry<Bytes>;
 type Value = AttributeValue<Bytes>;

@@ -6,7 +6,7 @@ use gimli::{FileEntry, LineProgramHeader};
 use rustc_hash::FxHashMap;
 
 use super::{Dwarf, Linking, Unit, Value};
-use crate::bytes::{Bytes, text};
+use rtap_images::bytes::{Bytes, text};
 
 /// A file's folder and name, by their offsets among the line table's strings.
 type Key = (usize, usize);

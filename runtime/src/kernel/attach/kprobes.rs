@@ -9,7 +9,7 @@ use rtap_ir::{Event, KernelAddress};
 use rustc_hash::FxHashSet;
 
 use super::{Site, bisect, event_source, has_multi_link, refused};
-use crate::kallsyms::Kallsyms;
+use crate::kallsyms;
 use crate::sys::link::{self, Functions};
 use crate::sys::perf;
 use crate::{Error, Feature};
@@ -49,10 +49,10 @@ pub(super) fn attach_multi<'a>(
             rest.push(site);
             continue;
         };
-        match (Kallsyms::get().resolve(address), CString::new(&*address.symbol)) {
+        match (kallsyms::resolve(address), CString::new(&*address.symbol)) {
             // A link has one cookie for an address, so a second name for it cannot join.
             (Ok(address), _) if taken.insert(address) => placed.push((address, site)),
-            (Err(_), Ok(name)) if Kallsyms::get().is_only_one(address) => named.push((name, site)),
+            (Err(_), Ok(name)) if kallsyms::is_only_one(address) => named.push((name, site)),
             _ => rest.push(site),
         }
     }
@@ -87,7 +87,7 @@ pub(super) fn open(address: &KernelAddress, returns: bool, many: bool) -> Result
         unique.then(|| perf::open_probe(source, config, Some(&name), address.offset).ok())?
     };
     let by_address = || {
-        let address = Kallsyms::get().resolve(address)?;
+        let address = kallsyms::resolve(address)?;
         perf::open_probe(source, config, None, address).map_err(|cause| {
             match cause.raw_os_error() {
                 Some(libc::EINVAL) => Error::error("the kernel forbids probes there"),
@@ -96,7 +96,7 @@ pub(super) fn open(address: &KernelAddress, returns: bool, many: bool) -> Result
             }
         })
     };
-    if many && Kallsyms::get().resolve(address).is_ok() {
+    if many && kallsyms::resolve(address).is_ok() {
         by_address()
     } else {
         by_name().map_or_else(by_address, Ok)

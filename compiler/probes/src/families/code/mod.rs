@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rtap_syntax::Diagnostic;
 use rtap_target::dwarf::{Declaration, Instance, Position, Query, Statement};
-use rtap_target::{Dwarf, Error, Image, Symbol, Symbols, demangle};
+use rtap_target::{Dwarf, Error, Image, Spelling, Symbol, Symbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Resolver;
@@ -178,7 +178,11 @@ impl<'a> Search<'a> {
             || mangled.is_some_and(|mangled| {
                 let is_mangled =
                     wildcard.text().starts_with("_Z") || wildcard.text().starts_with("_R");
-                let qualified = wildcard.text().contains("::").then(|| demangle(mangled)).flatten();
+                let qualified = wildcard
+                    .text()
+                    .contains("::")
+                    .then(|| demangle(mangled, Spelling::Source))
+                    .flatten();
                 (is_mangled && wildcard.matches(mangled))
                     || qualified.is_some_and(|name| wildcard.matches_qualified(&name))
             })
@@ -374,7 +378,7 @@ impl<'a> Search<'a> {
             if !symbol.code || (point.has("exported") && !symbol.global) {
                 continue;
             }
-            let plain = program.then(|| demangle(symbol.name)).flatten();
+            let plain = program.then(|| symbol.demangled()).flatten();
             let shown = plain.as_deref().unwrap_or(symbol.source_name());
             let matches = name.exact() == Some(symbol.name)
                 || (!symbol.is_fragment()

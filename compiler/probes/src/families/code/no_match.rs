@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rtap_syntax::{Diagnostic, similar};
-use rtap_target::{Image, demangle};
+use rtap_target::Image;
 
 use super::Search;
 use crate::Found;
@@ -43,7 +43,7 @@ impl Search<'_> {
             let around = self.symbols.function_around(instance.position.address);
             called |= !instance.inlined && around.is_none_or(|symbol| !symbol.is_fragment());
             if let Some(symbol) = around.filter(|_| instance.inlined) {
-                callers.insert(demangle(symbol.name).unwrap_or(symbol.source_name().to_owned()));
+                callers.insert(symbol.demangled().unwrap_or(symbol.source_name().to_owned()));
             }
         });
         let callers = Vec::from_iter(callers);
@@ -132,10 +132,8 @@ impl Search<'_> {
                 .note(wrapper);
         }
         let functions = self.symbols.iter().filter(|symbol| symbol.code && !symbol.is_marker());
-        error = error.similar(
-            name,
-            functions.map(|s| demangle(s.name).unwrap_or(s.source_name().to_owned())),
-        );
+        error = error
+            .similar(name, functions.map(|s| s.demangled().unwrap_or(s.source_name().to_owned())));
         if let Err(cause) = &self.dwarf {
             error = error.note(format!(
                 "a function that is inlined or stripped needs debuginfo, and {cause}"

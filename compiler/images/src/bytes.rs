@@ -1,7 +1,7 @@
 //! Shared, immutable bytes: part of a mapped file or of a buffer.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use memmap2::Mmap;
 
 use crate::{Error, Result};
 
-pub(crate) type Bytes = EndianReader<LittleEndian, Storage>;
+pub type Bytes = EndianReader<LittleEndian, Storage>;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Storage {
+pub enum Storage {
     Mapped(Arc<Mmap>),
     Owned(Arc<Vec<u8>>),
 }
@@ -36,31 +36,47 @@ unsafe impl StableDeref for Storage {}
 #[expect(unsafe_code, reason = "gimli keeps pointers into the mapping")]
 unsafe impl CloneStableDeref for Storage {}
 
-pub(crate) fn owned(bytes: Vec<u8>) -> Bytes {
+pub fn owned(bytes: Vec<u8>) -> Bytes {
     Bytes::new(Storage::Owned(Arc::new(bytes)), LittleEndian)
 }
 
-/// Maps a regular file, or reads it where it cannot be mapped, as under `/proc`.
-pub(crate) fn open(path: &Path) -> Result<Bytes> {
-    let unreadable = |error| Error::unreadable(path, &error);
-    // Opening a FIFO would block, and a device may never end.
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    if !metadata.is_file() {
-        let cause = "it is not a regular file".to_owned();
-        return Err(Error::Unreadable { path: path.to_owned(), cause });
+/// Opens a regular file. Opening a FIFO would block, and a device may never end.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
     }
-    let mut file = File::open(path).map_err(unreadable)?;
-    if metadata.len() > 0 {
-        // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not
-        // write into them.
-        #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
-        if let Ok(map) = unsafe { Mmap::map(&file) } {
-            return Ok(Bytes::new(Storage::Mapped(Arc::new(map)), LittleEndian));
+    File::open(path)
+}
+
+/// Maps one of the kernel's own files, or reads it where it cannot be mapped, as under `/proc`.
+pub(crate) fn map_or_read(path: &Path) -> Result<Bytes> {
+    let read = || {
+        let mut file = open_regular(path)?;
+        let length = file.metadata()?.len();
+        if length > 0
+            && let Ok(mapped) = map(&file)
+        {
+            return Ok(mapped);
         }
-    }
-    let mut bytes = Vec::with_capacity(metadata.len() as usize);
-    file.read_to_end(&mut bytes).map_err(unreadable)?;
-    Ok(owned(bytes))
+        let mut bytes = Vec::with_capacity(length as usize);
+        file.read_to_end(&mut bytes)?;
+        Ok(owned(bytes))
+    };
+    read().map_err(|error| Error::unreadable(path, &error))
+}
+
+/// Maps a regular file. One that cannot be mapped is not read, as that may block or take its contents
+/// away, as with `/proc/kmsg`.
+pub fn map_regular(path: &Path) -> Result<Bytes> {
+    open_regular(path).and_then(|file| map(&file)).map_err(|error| Error::unreadable(path, &error))
+}
+
+pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not write
+    // into them.
+    #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
+    let map = unsafe { Mmap::map(file) }?;
+    Ok(Bytes::new(Storage::Mapped(Arc::new(map)), LittleEndian))
 }
 
 /// `length` bytes from `start`, if there are that many.
@@ -70,13 +86,13 @@ pub(crate) fn part(bytes: &Bytes, start: u64, length: u64) -> Option<Bytes> {
 }
 
 /// The bytes from `start` up to the next NUL; none if `start` is out of range.
-pub(crate) fn c_string(bytes: &[u8], start: usize) -> &[u8] {
+pub fn c_string(bytes: &[u8], start: usize) -> &[u8] {
     let rest = bytes.get(start..).unwrap_or_default();
     &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
 
 /// Names are text. One that is not is taken as empty, and so matches nothing.
-pub(crate) fn text(bytes: &[u8]) -> &str {
+pub fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
 
@@ -84,6 +100,6 @@ pub(crate) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-pub(crate) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+pub fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }

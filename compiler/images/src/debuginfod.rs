@@ -19,9 +19,10 @@ pub struct Progress<'a> {
     pub finished: bool,
 }
 
-pub(crate) struct Debuginfod {
-    servers: Vec<String>,
-    cache: Option<PathBuf>,
+pub struct Debuginfod {
+    pub servers: Vec<String>,
+    pub cache: Option<PathBuf>,
+    /// Is called as a download goes on.
     pub report: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -44,12 +45,12 @@ impl Debuginfod {
     }
 
     /// Where the debuginfo with this id is, once it has been fetched.
-    pub fn cached(&self, id: &[u8]) -> Option<PathBuf> {
+    pub(crate) fn cached(&self, id: &[u8]) -> Option<PathBuf> {
         Some(self.cache.as_ref()?.join(hex(id)).join("debuginfo"))
     }
 
     /// Tries each server. Why one did not deliver is added to `notes`.
-    pub fn fetch(&self, name: &str, id: &[u8], notes: &mut Vec<String>) -> Option<Elf> {
+    pub(crate) fn fetch(&self, name: &str, id: &[u8], notes: &mut Vec<String>) -> Option<Elf> {
         for server in &self.servers {
             match self.fetch_from(server, name, id) {
                 Ok(elf) => return Some(elf),
@@ -80,12 +81,12 @@ impl Debuginfod {
 
     fn download(&self, url: &str, name: &str, path: &Path) -> io::Result<()> {
         let mut file = File::create(path)?;
-        let patience = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse().ok());
-        let patience = patience.unwrap_or(90u32).to_string();
+        let timeout = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse().ok());
+        let timeout = timeout.unwrap_or(90u32).to_string();
         let mut curl = Command::new("curl")
             .args(["--disable", "--silent", "--show-error", "--fail", "--location", "--include"])
-            .args(["--globoff", "--proto", "=http,https", "--connect-timeout", &patience])
-            .args(["--speed-time", &patience, "--speed-limit", "1", "--url", url])
+            .args(["--globoff", "--proto", "=http,https", "--connect-timeout", &timeout])
+            .args(["--speed-time", &timeout, "--speed-limit", "1", "--url", url])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -2,13 +2,22 @@
 
 use std::ops::Range;
 
+use index_vec::IndexVec;
+
 use crate::bytes::{Bytes, text};
 use crate::names::NameIndex;
+use crate::{Spelling, demangle};
+
+index_vec::define_index_type! {
+    /// The position of a symbol in its table.
+    pub struct SymbolId = u32;
+    DISABLE_MAX_INDEX_CHECK = true;
+}
 
 /// The symbols of one image, by ascending address.
 pub struct Symbols {
     text: Bytes,
-    rows: Vec<Row>,
+    rows: IndexVec<SymbolId, Row>,
     names: NameIndex,
 }
 
@@ -25,8 +34,7 @@ pub(crate) struct Row {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol<'a> {
-    /// Its place in the table.
-    pub index: usize,
+    pub id: SymbolId,
     pub name: &'a str,
     pub address: u64,
     /// 0 if it is not known.
@@ -49,45 +57,18 @@ impl Symbols {
     pub(crate) fn new(text: Bytes, mut rows: Vec<Row>) -> Symbols {
         // The sort is stable, for the tables whose addresses all read as 0.
         rows.sort_by_key(|row| row.address);
-        Symbols { text, rows, names: NameIndex::default() }
+        Symbols { text, rows: rows.into(), names: NameIndex::default() }
     }
 
-    /// Reads the lines `ADDRESS TYPE NAME [MODULE]` of one module, or of none.
-    pub(crate) fn parse(text: Bytes, module: Option<&str>) -> Symbols {
-        const NAME_COLUMN: usize = 19;
-        let suffix = module.map(|module| format!("\t[{module}]"));
-        let (mut rows, mut next) = (Vec::new(), 0);
-        for end in memchr::memchr_iter(b'\n', &text) {
-            let start = std::mem::replace(&mut next, end + 1);
-            let line = &(*text)[start..end];
-            let line = match &suffix {
-                Some(suffix) => line.strip_suffix(suffix.as_bytes()),
-                None => Some(line).filter(|line| !line.ends_with(b"]")),
-            };
-            let Some(line) = line.filter(|line| line.len() > NAME_COLUMN) else { continue };
-            let Ok(address) = u64::from_str_radix(self::text(&line[..16]), 16) else { continue };
-            rows.push(Row {
-                address,
-                size: 0,
-                name: (start + NAME_COLUMN) as u32..(start + line.len()) as u32,
-                head: head(&line[NAME_COLUMN..]),
-                code: matches!(line[17], b't' | b'T' | b'w' | b'W'),
-                global: line[17].is_ascii_uppercase(),
-                indirect: false,
-            });
-        }
-        Symbols::new(text, rows)
-    }
-
-    fn name(&self, index: usize) -> &[u8] {
-        let range = &self.rows[index].name;
+    fn name(&self, id: SymbolId) -> &[u8] {
+        let range = &self.rows[id].name;
         self.text.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
 
-    fn get(&self, index: usize) -> Symbol<'_> {
-        let Row { address, size, code, global, indirect, .. } = self.rows[index];
-        let name = text(self.name(index));
-        Symbol { index, name, address, size: size.into(), code, global, indirect }
+    fn get(&self, id: SymbolId) -> Symbol<'_> {
+        let Row { address, size, code, global, indirect, .. } = self.rows[id];
+        let name = text(self.name(id));
+        Symbol { id, name, address, size: size.into(), code, global, indirect }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,39 +76,46 @@ impl Symbols {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
-        (0..self.rows.len()).map(|index| self.get(index))
+        self.rows.indices().map(|id| self.get(id))
     }
 
     /// The symbols whose names start with `prefix`.
     pub fn starting_with<'a>(&'a self, prefix: &str) -> impl Iterator<Item = Symbol<'a>> {
         let prefix = prefix.as_bytes();
         let (wanted, mask) = (head(prefix), head(&[0xff; 4][..prefix.len().min(4)]));
-        let likely = self.rows.iter().enumerate().filter(move |(_, row)| row.head & mask == wanted);
-        likely
-            .filter(|(index, _)| self.name(*index).starts_with(prefix))
-            .map(|(index, _)| self.get(index))
+        let likely = self.rows.iter_enumerated().filter(move |(_, row)| row.head & mask == wanted);
+        likely.filter(|(id, _)| self.name(*id).starts_with(prefix)).map(|(id, _)| self.get(id))
     }
 
     pub fn named(&self, name: &str) -> Vec<Symbol<'_>> {
         let name = name.as_bytes();
-        let (all, wanted) = (self.rows.as_slice(), head(name));
-        let is_it = |row: usize| all[row].head == wanted && self.name(row) == name;
-        let rows = self.names.find(name, self.rows.len(), |row| self.name(row), is_it);
-        rows.into_iter().map(|index| self.get(index)).collect()
+        let (all, wanted) = (&self.rows, head(name));
+        let is_it = |id: SymbolId| all[id].head == wanted && self.name(id) == name;
+        let ids = self.names.find(name, all.len(), |id| self.name(id), is_it);
+        ids.into_iter().map(|id| self.get(id)).collect()
     }
 
     /// If several symbols have the name of this one: which of them it is.
     pub fn duplicate(&self, symbol: &Symbol) -> Option<u32> {
         let all = self.named(symbol.name);
-        let position = all.iter().position(|other| other.index == symbol.index)?;
+        let position = all.iter().position(|other| other.id == symbol.id)?;
         (all.len() > 1).then_some(position as u32)
+    }
+
+    /// The symbol that a name and its [`duplicate`](Symbols::duplicate) stand for. The number may
+    /// come from a fuller table, so it does not matter where the name is enough.
+    pub fn nth_named(&self, name: &str, duplicate: Option<u32>) -> Option<Symbol<'_>> {
+        match self.named(name).as_slice() {
+            [only] => Some(*only),
+            all => all.get(duplicate.unwrap_or(0) as usize).copied(),
+        }
     }
 
     /// The symbols at an address.
     pub fn at(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
-        let first = self.rows.partition_point(|row| row.address < address);
-        let rows = (first..self.rows.len()).take_while(move |&i| self.rows[i].address == address);
-        rows.map(|index| self.get(index))
+        let first = self.rows.raw.partition_point(|row| row.address < address);
+        let ids = (first..self.rows.len()).map(SymbolId::new);
+        ids.take_while(move |&id| self.rows[id].address == address).map(|id| self.get(id))
     }
 
     /// The function that an address is in.
@@ -137,9 +125,9 @@ impl Symbols {
 
     /// The function or variable that an address is in. It needs the sizes that an ELF file gives.
     pub fn around(&self, address: u64) -> Option<Symbol<'_>> {
-        let before = &self.rows[..self.rows.partition_point(|row| row.address <= address)];
-        let index = before.iter().rposition(|row| row.size > 0)?;
-        let symbol = self.get(index);
+        let before = &self.rows
+            [..SymbolId::new(self.rows.raw.partition_point(|row| row.address <= address))];
+        let symbol = self.get(before.rposition(|row| row.size > 0)?);
         (address - symbol.address < symbol.size).then_some(symbol)
     }
 }
@@ -148,6 +136,11 @@ impl<'a> Symbol<'a> {
     /// The name without the suffix of a clone or fragment, as in `name.isra.0`.
     pub fn source_name(&self) -> &'a str {
         self.name.split('.').next().unwrap_or_default()
+    }
+
+    /// The qualified name, if it is a symbol of C++ or Rust.
+    pub fn demangled(&self) -> Option<String> {
+        demangle(self.name, Spelling::Source)
     }
 
     /// Whether it marks padding, a trampoline or a boundary in the kernel's code, and is no function.
@@ -166,17 +159,4 @@ impl<'a> Symbol<'a> {
     pub fn is_clone(&self) -> bool {
         self.name.split('.').skip(1).any(|suffix| matches!(suffix, "isra" | "constprop"))
     }
-}
-
-/// The qualified name in a C++ or Rust symbol, without parameters or hash.
-pub fn demangle(symbol: &str) -> Option<String> {
-    if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
-        return None;
-    }
-    if let Ok(name) = rustc_demangle::try_demangle(symbol) {
-        return Some(format!("{name:#}"));
-    }
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let symbol = cpp_demangle::Symbol::new(symbol.split('.').next()?).ok()?;
-    symbol.demangle_with_options(&options).ok()
 }

@@ -8,14 +8,14 @@ use rtap_ir::stacks::Place;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 #[derive(Default)]
-pub struct Recall {
+pub struct AddressHistory {
     addresses: Recent<u64, Place, 57_000>,
     /// By the hash of their addresses: stacks that use an address otherwise than an earlier one
     /// did, as two programs that are linked at a fixed address do.
     exceptions: Recent<u64, Box<[Place]>, 7_000>,
 }
 
-impl Recall {
+impl AddressHistory {
     /// Takes each frame as its place and its address.
     pub fn remember(&mut self, frames: &[[u64; 2]]) {
         let mut conflict = false;
@@ -76,11 +76,11 @@ mod tests {
 
     #[test]
     fn two_programs_at_one_address_stay_apart() {
-        let mut recall = Recall::default();
-        recall.remember(&[[1, 0x40_1000], [2, 0x7f00]]);
-        recall.remember(&[[3, 0x40_1000], [2, 0x7e00]]);
-        assert_eq!(recall.places(&[0x40_1000, 0x7f00]), [Some(Place(1)), Some(Place(2))]);
-        assert_eq!(recall.places(&[0x40_1000, 0x7e00]), [Some(Place(3)), Some(Place(2))]);
-        assert_eq!(recall.places(&[0x7e00, 5]), [Some(Place(2)), None]);
+        let mut history = AddressHistory::default();
+        history.remember(&[[1, 0x40_1000], [2, 0x7f00]]);
+        history.remember(&[[3, 0x40_1000], [2, 0x7e00]]);
+        assert_eq!(history.places(&[0x40_1000, 0x7f00]), [Some(Place(1)), Some(Place(2))]);
+        assert_eq!(history.places(&[0x40_1000, 0x7e00]), [Some(Place(3)), Some(Place(2))]);
+        assert_eq!(history.places(&[0x7e00, 5]), [Some(Place(2)), None]);
     }
 }

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use index_vec::Idx;
 use rustc_hash::FxBuildHasher;
 
 const SCANS_BEFORE_INDEXING: u32 = 6;
@@ -27,21 +28,21 @@ const END: u32 = u32::MAX;
 
 impl NameIndex {
     /// The rows, ascending, that pass `is_it`. All of those have the name `name`.
-    pub fn find<'a>(
+    pub fn find<'a, Id: Idx>(
         &self,
         name: &[u8],
         rows: usize,
-        name_of: impl Fn(usize) -> &'a [u8],
-        is_it: impl Fn(usize) -> bool,
-    ) -> Vec<usize> {
+        name_of: impl Fn(Id) -> &'a [u8],
+        is_it: impl Fn(Id) -> bool,
+    ) -> Vec<Id> {
         if self.scans.fetch_add(1, Ordering::Relaxed) < SCANS_BEFORE_INDEXING {
-            return (0..rows).filter(|&row| is_it(row)).collect();
+            return (0..rows).map(Id::from_usize).filter(|&row| is_it(row)).collect();
         }
         let buckets = (rows / 2).next_power_of_two();
         let bucket = |name: &[u8]| FxBuildHasher.hash_one(name) as usize & (buckets - 1);
         let Chains { first, next } = self.chains.get_or_init(|| {
             let (mut first, mut next) = (vec![END; buckets], vec![END; rows]);
-            for (row, name) in (0..rows).rev().map(|row| (row, name_of(row))) {
+            for (row, name) in (0..rows).rev().map(|row| (row, name_of(Id::from_usize(row)))) {
                 if !name.is_empty() {
                     next[row] = std::mem::replace(&mut first[bucket(name)], row as u32);
                 }
@@ -50,6 +51,6 @@ impl NameIndex {
         });
         let link = |row: u32| (row != END).then_some(row as usize);
         let chain = std::iter::successors(link(first[bucket(name)]), |&row| link(next[row]));
-        chain.filter(|&row| is_it(row)).collect()
+        chain.map(Id::from_usize).filter(|&row| is_it(row)).collect()
     }
 }

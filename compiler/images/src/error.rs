@@ -24,12 +24,12 @@ impl Error {
         Error::Unreadable { path: path.to_owned(), cause }
     }
 
-    pub(crate) fn corrupt(path: &Path, cause: impl Display) -> Error {
+    pub fn corrupt(path: &Path, cause: impl Display) -> Error {
         Error::Corrupt { path: path.to_owned(), cause: cause.to_string() }
     }
 
-    pub(crate) fn missing(what: String, advice: impl Into<String>) -> Error {
-        Error::Missing { what, advice: vec![advice.into()] }
+    pub fn missing(what: String, advice: impl IntoIterator<Item: Into<String>>) -> Error {
+        Error::Missing { what, advice: advice.into_iter().map(Into::into).collect() }
     }
 
     /// What the user can do about it.

@@ -1,15 +1,26 @@
-//! ELF files: sections, decompressed and relocated, and symbols.
+//! ELF files: their segments, and their sections, decompressed and relocated.
 
+mod instruction_set;
+mod linkage;
+mod marks;
+mod symbols;
+mod x86_64;
+
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use object::elf::{self, FileHeader64, Rela64, SectionHeader64};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{ElfFile64, FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
 use object::{CompressionFormat, LittleEndian as Le, Object, ObjectSection, SectionIndex};
 
-use crate::bytes::{self, Bytes, c_string, text};
-use crate::symbols::{Row, head};
+pub use instruction_set::{InstructionSet, POINTER_SIZE};
+pub use linkage::Stub;
+pub use marks::Mark;
+pub use symbols::{SymbolEntry, SymbolKind};
+
+use crate::bytes::{self, Bytes, text};
 use crate::{Error, Result, Symbols};
 
 /// No real section grows more when it is decompressed.
@@ -20,6 +31,7 @@ const SECTION_STRIDE: u64 = 1 << 32;
 pub struct Elf {
     path: PathBuf,
     bytes: Bytes,
+    instruction_set: InstructionSet,
     relocatable: bool,
     position_independent: bool,
     sections: Vec<Section>,
@@ -28,21 +40,41 @@ pub struct Elf {
     symbols: OnceLock<Arc<Symbols>>,
 }
 
-pub(crate) struct Section {
-    pub name: String,
-    pub address: u64,
-    pub header: SectionHeader64<Le>,
+pub struct Section {
+    name: String,
+    address: u64,
+    header: SectionHeader64<Le>,
 }
 
-struct Segment {
-    address: u64,
-    offset: u64,
-    size: u64,
+/// A loadable segment, as the file declares it: sums of its numbers may overflow.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    /// With the zeros that follow what the file holds.
+    pub size: u64,
+    pub executable: bool,
+}
+
+/// The build id in a run of notes, such as the kernel shows of itself and of its modules.
+pub(crate) fn build_id_among(notes: &[u8]) -> Option<&[u8]> {
+    let mut notes = NoteIterator::<FileHeader64<Le>>::new(Le, 4, notes).ok()?.map_while(|n| n.ok());
+    let id = notes.find(|n| n.name() == elf::ELF_NOTE_GNU && n.n_type(Le) == elf::NT_GNU_BUILD_ID);
+    id.map(|note| note.desc())
 }
 
 impl Elf {
     pub fn open(path: &Path) -> Result<Elf> {
-        let bytes = bytes::open(path)?;
+        Elf::new(path, bytes::map_regular(path)?)
+    }
+
+    /// Maps a file that is open already. `path` is where it was, and where its debug link starts.
+    pub fn of_file(path: &Path, file: &File) -> Result<Elf> {
+        Elf::new(path, bytes::map(file).map_err(|error| Error::unreadable(path, &error))?)
+    }
+
+    pub fn new(path: &Path, bytes: Bytes) -> Result<Elf> {
         if !bytes.starts_with(&elf::ELFMAG) {
             let what = format!("{} is not an ELF program or library", path.display());
             let advice = if bytes.starts_with(b"#!") {
@@ -50,16 +82,17 @@ impl Elf {
             } else {
                 "name a compiled program or a shared library"
             };
-            return Err(Error::missing(what, advice));
+            return Err(Error::missing(what, [advice]));
         }
         let header = FileHeader64::<Le>::parse(&*bytes).ok();
-        if header.is_none_or(|header| header.e_machine(Le) != elf::EM_X86_64) {
-            return Err(Error::corrupt(path, "it is not a 64-bit ELF file for x86-64"));
-        }
-        Elf::parse(path, &bytes).map_err(|error| Error::corrupt(path, error))
+        let Some(set) = header.and_then(|it| InstructionSet::numbered(it.e_machine(Le))) else {
+            let cause = format!("it is not a 64-bit ELF file for {}", InstructionSet::NAMES);
+            return Err(Error::corrupt(path, cause));
+        };
+        Elf::parse(path, &bytes, set).map_err(|error| Error::corrupt(path, error))
     }
 
-    fn parse(path: &Path, bytes: &Bytes) -> object::Result<Elf> {
+    fn parse(path: &Path, bytes: &Bytes, instruction_set: InstructionSet) -> object::Result<Elf> {
         let file = ElfFile64::<Le>::parse(&**bytes)?;
         let kind = file.elf_header().e_type(Le);
         let table = file.elf_section_table();
@@ -70,18 +103,21 @@ impl Elf {
                 elf::ET_REL if loaded => index as u64 * SECTION_STRIDE,
                 _ => header.sh_addr(Le),
             };
-            let name = text(table.section_name(Le, header)?).to_owned();
+            let name = text(table.section_name(Le, header).unwrap_or_default()).to_owned();
             sections.push(Section { name, address, header: *header });
         }
         let loads = file.elf_program_headers().iter().filter(|p| p.p_type(Le) == elf::PT_LOAD);
         let segments = loads.map(|load| Segment {
             address: load.p_vaddr(Le),
             offset: load.p_offset(Le),
-            size: load.p_filesz(Le),
+            file_size: load.p_filesz(Le),
+            size: load.p_memsz(Le),
+            executable: load.p_flags(Le) & elf::PF_X != 0,
         });
         Ok(Elf {
             path: path.to_owned(),
             bytes: bytes.clone(),
+            instruction_set,
             relocatable: kind == elf::ET_REL,
             position_independent: kind == elf::ET_DYN,
             sections,
@@ -95,20 +131,28 @@ impl Elf {
         &self.path
     }
 
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.instruction_set
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
     pub fn is_position_independent(&self) -> bool {
         self.position_independent
     }
 
     /// Empty if it has none.
-    pub(crate) fn build_id(&self) -> &[u8] {
+    pub fn build_id(&self) -> &[u8] {
         &self.build_id
     }
 
-    pub(crate) fn contents(&self) -> &[u8] {
+    pub fn contents(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub(crate) fn corrupt(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn corrupt(&self, cause: impl std::fmt::Display) -> Error {
         Error::corrupt(&self.path, cause)
     }
 
@@ -125,7 +169,7 @@ impl Elf {
         })
     }
 
-    pub(crate) fn section(&self, name: &str) -> Option<&Section> {
+    pub fn section(&self, name: &str) -> Option<&Section> {
         self.position(name).map(|index| &self.sections[index])
     }
 
@@ -149,12 +193,12 @@ impl Elf {
     }
 
     fn raw(&self, section: &Section) -> Result<Bytes> {
-        bytes::part(&self.bytes, section.header.sh_offset(Le), section.header.sh_size(Le))
+        bytes::part(&self.bytes, section.header.sh_offset(Le), section.size())
             .ok_or_else(|| self.corrupt(format!("section {} is cut short", section.name)))
     }
 
     /// The contents of a section.
-    pub(crate) fn data(&self, name: &str) -> Result<Option<Bytes>> {
+    pub fn data(&self, name: &str) -> Result<Option<Bytes>> {
         let Some(index) = self.position(name) else { return Ok(None) };
         let corrupt = |error| self.corrupt(format!("section {name}: {error}"));
         let file = self.file()?;
@@ -170,7 +214,7 @@ impl Elf {
         if self.relocatable { self.relocate(&file, index, data).map(Some) } else { Ok(Some(data)) }
     }
 
-    /// Applies the two kinds of relocation that a module's debuginfo and tables have.
+    /// Fills in the addresses in a module's debuginfo and tables.
     fn relocate(&self, file: &ElfFile64<Le>, index: usize, data: Bytes) -> Result<Bytes> {
         let Some(table) = self.sections.iter().find(|section| {
             section.header.sh_type(Le) == elf::SHT_RELA
@@ -183,11 +227,8 @@ impl Elf {
         let symbols = file.elf_symbol_table().symbols();
         let mut data = data.to_vec();
         for relocation in relocations {
-            let size = match relocation.r_type(Le, false) {
-                elf::R_X86_64_64 => 8,
-                elf::R_X86_64_32 => 4,
-                _ => continue,
-            };
+            let kind = relocation.r_type(Le, false);
+            let Some(size) = self.instruction_set.absolute_relocation_size(kind) else { continue };
             let symbol = symbols.get(relocation.r_sym(Le, false) as usize);
             let place = data.get_mut(relocation.r_offset.get(Le) as usize..);
             let (symbol, place) = (symbol.zip(place.and_then(|rest| rest.get_mut(..size))))
@@ -206,63 +247,29 @@ impl Elf {
     /// The offset in the file of what is loaded at an address.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address).filter(|&n| n < segment.size)?;
+            let within = address.checked_sub(segment.address).filter(|&n| n < segment.file_size)?;
             segment.offset.checked_add(within)
         })
     }
 
     /// What is loaded from one address up to another.
-    pub(crate) fn loaded(&self, addresses: Range<u64>) -> Option<Bytes> {
+    pub fn loaded(&self, addresses: Range<u64>) -> Option<Bytes> {
         let length = addresses.end.checked_sub(addresses.start)?;
         bytes::part(&self.bytes, self.offset_of(addresses.start)?, length)
-    }
-
-    /// Whether it has a full symbol table, and not only that of the dynamic linker.
-    pub fn has_symbol_table(&self) -> bool {
-        self.has_section(".symtab")
-    }
-
-    pub fn symbols(&self) -> &Arc<Symbols> {
-        self.symbols.get_or_init(|| {
-            let empty = || Symbols::new(bytes::owned(Vec::new()), Vec::new());
-            Arc::new(self.read_symbols().unwrap_or_else(empty))
-        })
-    }
-
-    fn read_symbols(&self) -> Option<Symbols> {
-        let file = self.file().ok()?;
-        let table = Some(file.elf_symbol_table()).filter(|table| !table.is_empty());
-        let table = table.unwrap_or(file.elf_dynamic_symbol_table());
-        let strings = self.raw(self.sections.get(table.string_section().0)?).ok()?;
-        let row = |symbol: &elf::Sym64<Le>| {
-            let kind = symbol.st_type();
-            let section = self.sections.get(symbol.st_shndx(Le) as usize)?;
-            let start = symbol.st_name(Le);
-            let name = c_string(&strings, start as usize);
-            // A versioned symbol is `name@VERSION`.
-            let length = memchr::memchr(b'@', name).unwrap_or(name.len()) as u32;
-            let hidden = matches!(kind, elf::STT_SECTION | elf::STT_FILE | elf::STT_TLS);
-            (length > 0 && !hidden && !symbol.is_undefined(Le)).then(|| Row {
-                address: self.address_of(symbol),
-                size: symbol.st_size(Le) as u32,
-                name: start..start.saturating_add(length),
-                head: head(&name[..length as usize]),
-                code: section.is_code() && kind != elf::STT_OBJECT,
-                global: !symbol.is_local(),
-                indirect: kind == elf::STT_GNU_IFUNC,
-            })
-        };
-        let rows = table.iter().filter_map(row).collect();
-        Some(Symbols::new(strings, rows))
     }
 }
 
 impl Section {
     pub fn addresses(&self) -> Range<u64> {
-        self.address..self.address.saturating_add(self.header.sh_size(Le))
+        self.address..self.address.saturating_add(self.size())
     }
 
-    fn is_code(&self) -> bool {
+    /// As it is stored, which may be compressed.
+    pub fn size(&self) -> u64 {
+        self.header.sh_size(Le)
+    }
+
+    pub(crate) fn is_code(&self) -> bool {
         self.header.sh_flags(Le) & u64::from(elf::SHF_EXECINSTR) != 0
     }
 }

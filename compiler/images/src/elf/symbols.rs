@@ -1,0 +1,104 @@
+//! The entries of an ELF file's two symbol tables.
+
+use std::sync::Arc;
+
+use object::LittleEndian as Le;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{SectionHeader, Sym, SymbolTable};
+
+use super::{Elf, Section};
+use crate::Symbols;
+use crate::bytes::{self, c_string};
+use crate::symbols::{Row, head};
+
+type Table<'a> = SymbolTable<'a, FileHeader64<Le>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    /// The resolver of an IFUNC.
+    Indirect,
+    Data,
+    /// A label in assembly, or one that the linker made.
+    Untyped,
+}
+
+/// A name that a file gives to an address in one of its sections.
+#[derive(Clone, Copy)]
+pub struct SymbolEntry<'a> {
+    /// Without any `@VERSION`.
+    pub name: &'a [u8],
+    pub address: u64,
+    pub size: u64,
+    pub kind: SymbolKind,
+    pub global: bool,
+    pub section: &'a Section,
+    /// Where the name is among the table's strings.
+    name_start: u32,
+}
+
+impl Elf {
+    /// Whether it has a full symbol table, and not only that of the dynamic linker.
+    pub fn has_symbol_table(&self) -> bool {
+        self.has_section(".symtab")
+    }
+
+    /// The full table, or else that of the dynamic linker.
+    pub fn symbols(&self) -> &Arc<Symbols> {
+        self.symbols.get_or_init(|| {
+            let empty = || Symbols::new(bytes::owned(Vec::new()), Vec::new());
+            Arc::new(self.read_symbols().unwrap_or_else(empty))
+        })
+    }
+
+    /// The entries of both tables, for a caller that keeps few of them.
+    pub fn symbol_entries(&self) -> impl Iterator<Item = SymbolEntry<'_>> {
+        self.tables().flat_map(|table| self.entries(table))
+    }
+
+    fn tables(&self) -> impl Iterator<Item = Table<'_>> {
+        let tables = self.file().map(|it| [*it.elf_symbol_table(), *it.elf_dynamic_symbol_table()]);
+        tables.into_iter().flatten().filter(|table| !table.is_empty())
+    }
+
+    fn strings_of(&self, table: &Table) -> Option<&Section> {
+        self.sections.get(table.string_section().0)
+    }
+
+    fn entries<'a>(&'a self, table: Table<'a>) -> impl Iterator<Item = SymbolEntry<'a>> {
+        let strings =
+            self.strings_of(&table).and_then(|it| it.header.data(Le, self.contents()).ok());
+        table.enumerate().filter_map(move |(index, symbol)| {
+            let kind = match symbol.st_type() {
+                elf::STT_SECTION | elf::STT_FILE | elf::STT_TLS => return None,
+                elf::STT_FUNC => SymbolKind::Function,
+                elf::STT_GNU_IFUNC => SymbolKind::Indirect,
+                elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Data,
+                _ => SymbolKind::Untyped,
+            };
+            let section = self.sections.get(table.symbol_section(Le, symbol, index).ok()??.0)?;
+            let name_start = symbol.st_name(Le);
+            let name = c_string(strings?, name_start as usize);
+            let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+            let (address, size) = (self.address_of(symbol), symbol.st_size(Le));
+            let global = !symbol.is_local();
+            let entry = SymbolEntry { name, address, size, kind, global, section, name_start };
+            (!name.is_empty()).then_some(entry)
+        })
+    }
+
+    fn read_symbols(&self) -> Option<Symbols> {
+        let table = self.tables().next()?;
+        let row = |entry: SymbolEntry| Row {
+            address: entry.address,
+            size: entry.size as u32,
+            name: entry.name_start..entry.name_start.saturating_add(entry.name.len() as u32),
+            head: head(entry.name),
+            code: entry.section.is_code() && entry.kind != SymbolKind::Data,
+            global: entry.global,
+            indirect: entry.kind == SymbolKind::Indirect,
+        };
+        let strings = self.raw(self.strings_of(&table)?).ok()?;
+        Some(Symbols::new(strings, self.entries(table).map(row).collect()))
+    }
+}

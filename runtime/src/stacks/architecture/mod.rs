@@ -1,0 +1,40 @@
+//! What naming and unwinding must know of a machine, with a module for each.
+
+mod x86_64;
+
+use std::ops::Range;
+
+use gimli::UnwindTableRow;
+use rtap_images::InstructionSet;
+use rtap_ir::stacks::Rule;
+
+/// A rule, and the addresses that it holds for.
+pub type Stretch = (Range<u64>, Rule);
+/// Gives a file's code from an address on.
+pub type CodeAt<'a> = &'a dyn Fn(u64) -> Option<&'a [u8]>;
+
+pub struct Conventions {
+    /// The rule for a row of call frame information, given the section that it is from. `None` if
+    /// no rule says the same.
+    pub rule: fn(&UnwindTableRow<usize>, &[u8]) -> Option<Rule>,
+    /// Extends stretches, which are in order, over the gaps that libraries are known to leave.
+    pub close_gaps: fn(CodeAt, &mut [Stretch]),
+    /// Describes the start of a function, given its code and its address, until it has set up its
+    /// frame pointer.
+    pub prologue: fn(&[u8], u64) -> Vec<Stretch>,
+    /// The lowest address of the kernel's.
+    pub kernel_start: u64,
+    /// How far into a kernel function its call of a BPF trampoline returns, at most.
+    pub entry_bytes: u64,
+    /// Starts the name of the code through which an interrupt or exception enters the kernel.
+    pub entry_stub_prefix: &'static str,
+}
+
+/// Those of the running kernel.
+pub const HOST: &Conventions = conventions(InstructionSet::HOST);
+
+pub const fn conventions(instruction_set: InstructionSet) -> &'static Conventions {
+    match instruction_set {
+        InstructionSet::X86_64 => &x86_64::CONVENTIONS,
+    }
+}
