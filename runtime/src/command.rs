@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use crate::Error;
 use crate::sys::{self, process};
 
@@ -107,7 +109,7 @@ impl HeldCommand {
         match std::mem::replace(&mut self.state, State::Released) {
             // It fails only if the command has been killed, which `exited` shows.
             State::Traced => drop(process::detach(&self.child)),
-            State::Stopped => process::signal(self.pid(), libc::SIGCONT),
+            State::Stopped => process::signal(self.pid(), Signal::CONT),
             State::Released => {}
         }
     }
@@ -128,7 +130,7 @@ impl HeldCommand {
     /// Asks the command to end, if it still runs, and with it the likes of a shell's pipeline.
     pub fn terminate(&mut self) {
         if self.state == State::Released && matches!(self.child.try_wait(), Ok(None)) {
-            family(self.pid()).into_iter().for_each(|pid| process::signal(pid, libc::SIGTERM));
+            family(self.pid()).into_iter().for_each(|pid| process::signal(pid, Signal::TERM));
         }
     }
 }

@@ -52,13 +52,10 @@ fn open_regular(path: &Path) -> io::Result<File> {
 pub(crate) fn map_or_read(path: &Path) -> Result<Bytes> {
     let read = || {
         let mut file = open_regular(path)?;
-        let length = file.metadata()?.len();
-        if length > 0
-            && let Ok(mapped) = map(&file)
-        {
+        if let Some(mapped) = map(&file).ok().filter(|mapped| !mapped.is_empty()) {
             return Ok(mapped);
         }
-        let mut bytes = Vec::with_capacity(length as usize);
+        let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         Ok(owned(bytes))
     };
@@ -72,6 +69,9 @@ pub fn map_regular(path: &Path) -> Result<Bytes> {
 }
 
 pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+    if file.metadata()?.len() == 0 {
+        return Ok(owned(Vec::new()));
+    }
     // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not write
     // into them.
     #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]

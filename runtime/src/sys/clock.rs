@@ -2,21 +2,21 @@
 
 use std::ffi::CStr;
 
-fn read(clock: libc::clockid_t) -> i64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid to write.
-    unsafe { libc::clock_gettime(clock, &mut time) };
+use rustix::time::{ClockId, clock_gettime};
+
+fn read(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
 /// Nanoseconds, as `bpf_ktime_get_ns` counts them.
 pub fn monotonic() -> i64 {
-    read(libc::CLOCK_MONOTONIC)
+    read(ClockId::Monotonic)
 }
 
 /// Nanoseconds since 1970.
 pub fn wall() -> i64 {
-    read(libc::CLOCK_REALTIME)
+    read(ClockId::Realtime)
 }
 
 /// The local zone's seconds east of UTC, and its abbreviation, at a time in seconds since 1970.

@@ -4,7 +4,10 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use aya_obj::generated::{BPF_F_KPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd};
+use aya_obj::generated::{
+    BPF_F_KPROBE_MULTI_RETURN, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd,
+    bpf_link_info, bpf_link_type, bpf_perf_event_type,
+};
 
 use super::bpf::{address, attributes, describe, open};
 
@@ -77,7 +80,8 @@ pub fn uprobe_multi(
     // SAFETY: any bits are valid for any member of the union, and the arrays have `cnt` items.
     unsafe {
         let multi = &mut attr.link_create.__bindgen_anon_3.uprobe_multi;
-        (multi.path, multi.flags) = (path.as_ptr() as u64, returns.into());
+        multi.path = path.as_ptr() as u64;
+        multi.flags = if returns { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
         (multi.offsets, multi.cnt) = (address(&offsets), sites.len() as u32);
         (multi.ref_ctr_offsets, multi.cookies) = (address(&semaphores), address(cookies));
         open(bpf_cmd::BPF_LINK_CREATE, &mut attr)
@@ -101,11 +105,12 @@ pub fn task_iterator(program: BorrowedFd<'_>, tid: u32) -> io::Result<OwnedFd> {
 
 /// How many hits a link's kprobes missed. `None` for a single kprobe if the kernel does not tell.
 pub fn missed(link: &OwnedFd) -> Option<u64> {
-    use aya_obj::generated::{bpf_link_info, bpf_link_type};
     const KPROBE_MULTI: u32 = bpf_link_type::BPF_LINK_TYPE_KPROBE_MULTI as u32;
     const PERF_EVENT: u32 = bpf_link_type::BPF_LINK_TYPE_PERF_EVENT as u32;
-    /// `BPF_PERF_EVENT_KPROBE` and `BPF_PERF_EVENT_KRETPROBE`.
-    const KPROBES: [u32; 2] = [3, 4];
+    const KPROBES: [u32; 2] = [
+        bpf_perf_event_type::BPF_PERF_EVENT_KPROBE as u32,
+        bpf_perf_event_type::BPF_PERF_EVENT_KRETPROBE as u32,
+    ];
     // SAFETY: it holds only integers, and with all addresses null nothing else is written.
     unsafe {
         let mut info: bpf_link_info = std::mem::zeroed();

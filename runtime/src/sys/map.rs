@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_map_type};
+use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, bpf_attr, bpf_cmd, bpf_map_type};
 
 use super::bpf::{address, attributes, call, object_name, open};
 
@@ -31,9 +31,9 @@ impl<'a> MapSpec<'a> {
 /// What an update may do.
 #[derive(Clone, Copy)]
 pub enum Update {
-    Any = 0,
+    Any = BPF_ANY as isize,
     /// It fails with `AlreadyExists` if the key is there.
-    Insert = 1,
+    Insert = BPF_NOEXIST as isize,
 }
 
 /// A map. The value of a per-CPU map is that of each possible CPU in turn, padded to 8 bytes.
@@ -164,7 +164,7 @@ impl Map {
             // SAFETY: both buffers have room for `count` items, and a position is at most a key.
             let more = match found(unsafe { call(command, &mut attr) }) {
                 // A bucket comes whole or not at all.
-                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                     room *= 2;
                     continue;
                 }

@@ -1,5 +1,5 @@
-//! System calls behind safe functions: apart from mapping a file, the only `unsafe` code of the
-//! runtime. Nothing here knows about scripts.
+//! System calls behind safe functions: the only `unsafe` code of the runtime. Those that rustix has
+//! go through it. Nothing here knows about scripts.
 
 #![expect(unsafe_code, reason = "this module makes the system calls")]
 
@@ -13,8 +13,10 @@ pub mod process;
 pub mod signals;
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 fn check(result: impl Into<i64>) -> io::Result<i64> {
     match result.into() {
@@ -32,15 +34,8 @@ unsafe fn own(fd: i64) -> OwnedFd {
 /// Sleeps until a descriptor is readable, the time is up or a signal arrives, and says which
 /// descriptors are readable.
 pub fn poll(fds: &[BorrowedFd<'_>], timeout: Duration) -> Vec<bool> {
-    let mut polled: Vec<_> = fds
-        .iter()
-        .map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 })
-        .collect();
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: timeout.subsec_nanos().into(),
-    };
-    // SAFETY: the pointers are to live values of the right lengths. A failure leaves `revents` 0.
-    unsafe { libc::ppoll(polled.as_mut_ptr(), polled.len() as _, &timeout, std::ptr::null()) };
-    polled.iter().map(|fd| fd.revents != 0).collect()
+    let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    // A time too long to express is for ever. A failure leaves every descriptor unready.
+    _ = rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
+    polled.iter().map(|fd| !fd.revents().is_empty()).collect()
 }

@@ -1,10 +1,10 @@
 //! perf_event_open(2).
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_ulong};
 use std::io;
 use std::os::fd::OwnedFd;
 
-use aya_obj::generated::perf_event_attr;
+use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 
 use super::{check, own};
 
@@ -18,14 +18,13 @@ pub fn attributes(kind: u32, config: u64) -> perf_event_attr {
 
 /// Opens an event for a process, or all of them, on a CPU, or all of them.
 pub fn open(attr: &perf_event_attr, pid: Option<u32>, cpu: Option<u32>) -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: libc::c_ulong = 8;
-    let [pid, cpu] = [pid, cpu].map(|id| id.map_or(-1, |id| id as libc::c_int));
+    let flags = c_ulong::from(PERF_FLAG_FD_CLOEXEC);
+    let [pid, cpu] = [pid, cpu].map(|id| id.map_or(-1, |id| id as c_int));
     // The kernel writes its own size back if it finds ours too large.
     let mut attr = *attr;
     // SAFETY: the kernel only reads the addresses in `attr`, and returns a new descriptor.
     unsafe {
-        let fd =
-            libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, -1, CLOSE_ON_EXEC);
+        let fd = libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, -1, flags);
         Ok(own(check(fd)?))
     }
 }

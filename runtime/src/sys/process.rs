@@ -7,69 +7,69 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use super::{check, own};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+
+use super::check;
 
 /// `(uid, gid)`.
 pub fn user() -> (u32, u32) {
-    // SAFETY: neither can fail.
-    unsafe { (libc::getuid(), libc::getgid()) }
+    (process::getuid().as_raw(), process::getgid().as_raw())
 }
 
 pub fn current_cpu() -> i64 {
-    // SAFETY: it takes no arguments.
-    unsafe { libc::sched_getcpu() }.into()
+    rustix::thread::sched_getcpu() as i64
+}
+
+/// The soft limit on open files, and the hard one.
+fn file_limits() -> [u64; 2] {
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+    [current, maximum].map(|limit| limit.unwrap_or(u64::MAX))
 }
 
 /// Allows so many open files, or as many as the kernel will.
 pub fn raise_file_limit(wanted: u64) {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointers are to live values.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        for most in [limit.rlim_max.max(wanted), limit.rlim_max] {
-            let raised = libc::rlimit { rlim_cur: wanted.min(most), rlim_max: most };
-            if limit.rlim_cur >= wanted || libc::setrlimit(libc::RLIMIT_NOFILE, &raised) == 0 {
-                break;
-            }
-        }
+    let [soft, hard] = file_limits();
+    let raise = |most: u64| {
+        let raised = Rlimit { current: Some(wanted.min(most)), maximum: Some(most) };
+        process::setrlimit(Resource::Nofile, raised)
+    };
+    if soft < wanted {
+        _ = raise(hard.max(wanted)).or_else(|_| raise(hard));
     }
 }
 
 /// Makes room for `more` open files, and gives the number that it got.
 pub fn widen_file_limit(more: u64) -> u64 {
-    let current = || {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the pointer is to a live value.
-        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-        limit.rlim_cur
-    };
-    let before = current();
+    let [before, _] = file_limits();
     raise_file_limit(before.saturating_add(more));
-    current() - before
+    let [after, _] = file_limits();
+    after - before
+}
+
+fn one_process(pid: u32) -> Result<Pid, Errno> {
+    i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::INVAL)
 }
 
 /// A descriptor that becomes readable when the process exits.
 pub fn watch(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: it returns a new descriptor.
-    unsafe { Ok(own(check(libc::syscall(libc::SYS_pidfd_open, pid, 0))?)) }
+    Ok(process::pidfd_open(one_process(pid)?, PidfdFlags::empty())?)
 }
 
-pub fn signal(pid: u32, signal: c_int) {
-    // SAFETY: there are no addresses.
-    unsafe { libc::kill(pid as libc::pid_t, signal) };
+/// A process that has gone needs no signal, so a failure is ignored.
+pub fn signal(pid: u32, signal: Signal) {
+    _ = one_process(pid).and_then(|pid| process::kill_process(pid, signal));
 }
 
 /// Has the kernel kill the command when this thread ends, however it ends.
 pub fn tie_to_parent(command: &mut Command) {
-    let parent = std::process::id() as libc::pid_t;
+    let parent = process::getpid();
     let tie = move || {
-        // SAFETY: both calls are async-signal-safe.
-        unsafe {
-            check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))?;
-            // The parent has no pid if the command is the first of a new pid namespace.
-            if ![parent, 0].contains(&libc::getppid()) {
-                libc::_exit(1);
-            }
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The parent has no pid if the command is the first of a new pid namespace.
+        if process::getppid().is_some_and(|now| now != parent) {
+            // SAFETY: it is async-signal-safe.
+            unsafe { libc::_exit(1) };
         }
         Ok(())
     };
@@ -84,17 +84,16 @@ pub fn stop_after_exec(command: &mut Command) {
     unsafe {
         command.pre_exec(|| match libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize) {
             0 => Ok(()),
-            _ => Err(io::Error::from_raw_os_error(libc::ENOSYS)),
+            _ => Err(Errno::NOSYS.into()),
         })
     };
 }
 
 /// Waits until the child has stopped, or has ended.
 pub fn await_stop(child: &Child) -> io::Result<()> {
-    let states = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT;
-    // SAFETY: `siginfo_t` may be all zeros.
-    check(unsafe { libc::waitid(libc::P_PID, child.id(), &mut std::mem::zeroed(), states) })
-        .map(drop)
+    let states = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    process::waitid(WaitId::Pid(Pid::from_child(child)), states)?;
+    Ok(())
 }
 
 pub fn detach(child: &Child) -> io::Result<()> {

@@ -1,9 +1,12 @@
 //! The signals that end a session. The first is noted, and the second kills the process.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicI64};
+
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::{check, clock};
 
@@ -11,34 +14,33 @@ use super::{check, clock};
 const ECHO_NANOSECONDS: i64 = 100_000_000;
 
 static RECEIVED_AT: AtomicI64 = AtomicI64::new(0);
-static WAKER: AtomicI32 = AtomicI32::new(-1);
+static WAKER: OnceLock<OwnedFd> = OnceLock::new();
 
 extern "C" fn handle(signal: libc::c_int) {
     let now = clock::monotonic();
-    // SAFETY: these calls are async-signal-safe, and none fails, so `errno` stays as it was.
-    unsafe {
-        match RECEIVED_AT.compare_exchange(0, now, SeqCst, SeqCst) {
-            Ok(_) => _ = libc::eventfd_write(WAKER.load(SeqCst), 1),
-            Err(first) if now - first < ECHO_NANOSECONDS => {}
-            Err(_) => {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-                // The first process of a pid namespace is deaf to its own signals.
-                if libc::getpid() == 1 {
-                    libc::_exit(128 + signal);
-                }
+    match RECEIVED_AT.compare_exchange(0, now, SeqCst, SeqCst) {
+        Ok(_) => _ = WAKER.get().map(|waker| rustix::io::write(waker, &1u64.to_ne_bytes())),
+        Err(first) if now - first < ECHO_NANOSECONDS => {}
+        // SAFETY: these calls are async-signal-safe, and none fails, so `errno` stays as it was.
+        Err(_) => unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+            // The first process of a pid namespace is deaf to its own signals.
+            if rustix::process::getpid().is_init() {
+                libc::_exit(128 + signal);
             }
-        }
+        },
     }
 }
 
 /// Catches SIGINT, SIGTERM and SIGHUP from now on. The descriptor becomes readable at the first.
 pub fn catch() -> io::Result<BorrowedFd<'static>> {
-    // SAFETY: the handler is async-signal-safe, and the descriptor is never closed.
+    let fresh = eventfd(0, EventfdFlags::CLOEXEC)?;
+    let waker = WAKER.get_or_init(|| fresh);
+    // The first reading of a clock looks for the vDSO, which a signal handler must not do.
+    clock::monotonic();
+    // SAFETY: the handler is async-signal-safe.
     unsafe {
-        if WAKER.load(SeqCst) < 0 {
-            WAKER.store(check(libc::eventfd(0, libc::EFD_CLOEXEC))? as i32, SeqCst);
-        }
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
             let mut action: libc::sigaction = std::mem::zeroed();
             check(libc::sigaction(signal, std::ptr::null(), &mut action))?;
@@ -51,8 +53,8 @@ pub fn catch() -> io::Result<BorrowedFd<'static>> {
         }
         // If SIGCHLD stayed ignored, there would be no child to wait for.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        Ok(BorrowedFd::borrow_raw(WAKER.load(SeqCst)))
     }
+    Ok(waker.as_fd())
 }
 
 pub fn received() -> bool {

@@ -37,7 +37,7 @@ pub(super) fn open(event: &PerfEvent) -> Result<Vec<OwnedFd>, Error> {
             sampled(SOFTWARE, CPU_CLOCK, Sampling::Period(nanoseconds))
         }
         PerfEvent::Watchpoint { ref symbol, offset, length, on_read } => {
-            let base = symbol.as_ref().map(|symbol| kallsyms::resolve(symbol)).transpose()?;
+            let base = symbol.as_ref().map(kallsyms::resolve).transpose()?;
             let mut attr = sampled(BREAKPOINT, 0, Sampling::Period(1));
             attr.bp_type = if on_read { ON_READ_OR_WRITE } else { ON_WRITE };
             attr.__bindgen_anon_3.bp_addr = base.unwrap_or(0).wrapping_add(offset);
