@@ -1,42 +1,58 @@
 //! Why something about a kernel or a program cannot be known.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use rtap_diagnostic::{Diagnostic, describe};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug)]
 pub enum Error {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: String },
-    #[error("{} is corrupt or not supported: {cause}", path.display())]
-    Corrupt { path: PathBuf, cause: String },
-    /// Something is not installed, or not loaded.
-    #[error("{what}")]
-    Missing { what: String, advice: Vec<String> },
+    /// Something is not installed, or not loaded. A caller may do without it.
+    Missing(Box<Diagnostic>),
+    /// A file is there, and cannot be read or understood.
+    Unusable(Box<Diagnostic>),
 }
 
 impl Error {
-    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
-        let text = error.to_string();
-        let cause = text.split(" (os error").next().unwrap_or_default().to_lowercase();
-        Error::Unreadable { path: path.to_owned(), cause }
-    }
-
-    pub fn corrupt(path: &Path, cause: impl Display) -> Error {
-        Error::Corrupt { path: path.to_owned(), cause: cause.to_string() }
-    }
-
     pub fn missing(what: String, advice: impl IntoIterator<Item: Into<String>>) -> Error {
-        Error::Missing { what, advice: advice.into_iter().map(Into::into).collect() }
+        Error::Missing(advice.into_iter().fold(Diagnostic::error(what), Diagnostic::note).into())
+    }
+
+    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
+        let message = format!("cannot read {}: {}", path.display(), describe(error).to_lowercase());
+        Error::Unusable(Diagnostic::error(message).into())
+    }
+
+    pub(crate) fn corrupt(path: &Path, cause: impl Display) -> Error {
+        let message = format!("{} is corrupt or not supported: {cause}", path.display());
+        Error::Unusable(Diagnostic::error(message).into())
+    }
+
+    fn diagnostic(&self) -> &Diagnostic {
+        let (Error::Missing(diagnostic) | Error::Unusable(diagnostic)) = self;
+        diagnostic
     }
 
     /// What the user can do about it.
     pub fn advice(&self) -> &[String] {
-        match self {
-            Error::Missing { advice, .. } => advice,
-            Error::Unreadable { .. } | Error::Corrupt { .. } => &[],
-        }
+        &self.diagnostic().notes
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.diagnostic().fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Diagnostic {
+        let (Error::Missing(diagnostic) | Error::Unusable(diagnostic)) = error;
+        *diagnostic
     }
 }

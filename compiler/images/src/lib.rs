@@ -23,9 +23,7 @@ pub use btf::{Btf, BtfKind, BtfMember, BtfRecord, BtfWriter};
 pub use debuginfo::DebugFiles;
 pub use debuginfod::{Debuginfod, Progress};
 pub use demangle::{Spelling, demangle};
-pub use elf::{
-    Elf, InstructionSet, Mark, POINTER_SIZE, Section, Segment, Stub, SymbolEntry, SymbolKind,
-};
+pub use elf::{Elf, Mark, POINTER_SIZE, Section, Segment, Stub, SymbolEntry, SymbolKind};
 pub use error::{Error, Result};
 pub use kernel::{
     Kallsyms, KallsymsLine, KernelFiles, LoadedModule, Module, Presence, loaded_modules,

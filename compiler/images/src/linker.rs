@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{env, fs};
 
-use crate::{Elf, InstructionSet};
+use rtap_ir::Architecture;
+
+use crate::Elf;
 
 /// The dynamic linker of one environment.
 pub struct Linker {
-    instruction_set: InstructionSet,
+    architecture: &'static Architecture,
     /// Those of `LD_LIBRARY_PATH`.
     preferred: Vec<PathBuf>,
     /// Those of `ld.so.conf`, and then the usual ones.
@@ -50,22 +52,22 @@ impl RunPaths {
 
 impl Linker {
     /// `library_path` is the value of `LD_LIBRARY_PATH`.
-    pub fn new(instruction_set: InstructionSet, library_path: Option<&OsStr>) -> Linker {
+    pub fn new(architecture: &'static Architecture, library_path: Option<&OsStr>) -> Linker {
         let settings = ["/etc/ld.so.conf.d/*.conf", "/etc/ld.so.conf"].map(Path::new);
         let settings = settings.into_iter().flat_map(expand).flat_map(fs::read_to_string);
         let settings = settings.collect::<Vec<_>>().join("\n");
         let configured = settings.lines().map(str::trim).filter(|line| line.starts_with('/'));
-        let usual = instruction_set.library_folders().iter().copied();
+        let usual = architecture.library_folders.iter().copied();
         Linker {
-            instruction_set,
+            architecture,
             preferred: library_path.into_iter().flat_map(env::split_paths).collect(),
             system: configured.chain(usual).map(PathBuf::from).collect(),
             cache: OnceLock::new(),
         }
     }
 
-    pub(crate) fn instruction_set(&self) -> InstructionSet {
-        self.instruction_set
+    pub(crate) fn architecture(&self) -> &'static Architecture {
+        self.architecture
     }
 
     /// Where it looks for a program that names no folders of its own.
@@ -84,7 +86,7 @@ impl Linker {
 
     /// Whether it would load the file: it passes over a 32-bit library, say.
     pub(crate) fn accepts(&self, path: &Path) -> bool {
-        Elf::open(path).is_ok_and(|elf| elf.instruction_set() == self.instruction_set)
+        Elf::open(path).is_ok_and(|elf| elf.architecture() == self.architecture)
     }
 
     /// The library that `dlopen` gives for a name, in a program that names no folders of its own.

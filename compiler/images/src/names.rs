@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use index_vec::Idx;
+use rtap_ir::Idx;
 use rustc_hash::FxBuildHasher;
 
 const SCANS_BEFORE_INDEXING: u32 = 6;

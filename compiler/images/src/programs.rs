@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
+use rtap_ir::Architecture;
+
 use crate::linker::expand;
-use crate::{Elf, InstructionSet, Library, Linker, Mapping};
+use crate::{Elf, Library, Linker, Mapping};
 
 /// The programs of the machine that rtap runs on.
 pub struct Programs {
@@ -17,10 +19,10 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn from_environment(instruction_set: InstructionSet) -> Programs {
+    pub fn from_environment(architecture: &'static Architecture) -> Programs {
         Programs {
             commands: env::var_os("PATH").iter().flat_map(env::split_paths).collect(),
-            linker: Linker::new(instruction_set, env::var_os("LD_LIBRARY_PATH").as_deref()),
+            linker: Linker::new(architecture, env::var_os("LD_LIBRARY_PATH").as_deref()),
         }
     }
 
@@ -37,7 +39,7 @@ impl Programs {
         };
         let paths = expand(Path::new(name));
         // Distributions disagree on where the system's libraries are.
-        let usual = self.linker.instruction_set().library_folders();
+        let usual = self.linker.architecture().library_folders;
         let is_system = glob::Pattern::new(folder)
             .is_ok_and(|folder| usual.iter().any(|known| folder.matches(known)));
         let moved = (is_system && !paths.iter().any(|path| self.linker.accepts(path)))

@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use index_vec::IndexVec;
+use rtap_ir::{Idx, IndexVec};
 
 use crate::bytes::{Bytes, text};
 use crate::names::NameIndex;
 use crate::{Spelling, demangle};
 
-index_vec::define_index_type! {
+rtap_ir::id! {
     /// The position of a symbol in its table.
-    pub struct SymbolId = u32;
-    DISABLE_MAX_INDEX_CHECK = true;
+    pub struct SymbolId;
 }
 
 /// The symbols of one image, by ascending address.
@@ -114,7 +113,7 @@ impl Symbols {
     /// The symbols at an address.
     pub fn at(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let first = self.rows.raw.partition_point(|row| row.address < address);
-        let ids = (first..self.rows.len()).map(SymbolId::new);
+        let ids = (first..self.rows.len()).map(SymbolId::from_usize);
         ids.take_while(move |&id| self.rows[id].address == address).map(|id| self.get(id))
     }
 
@@ -126,7 +125,7 @@ impl Symbols {
     /// The function or variable that an address is in. It needs the sizes that an ELF file gives.
     pub fn around(&self, address: u64) -> Option<Symbol<'_>> {
         let before = &self.rows
-            [..SymbolId::new(self.rows.raw.partition_point(|row| row.address <= address))];
+            [..SymbolId::from_usize(self.rows.raw.partition_point(|row| row.address <= address))];
         let symbol = self.get(before.rposition(|row| row.size > 0)?);
         (address - symbol.address < symbol.size).then_some(symbol)
     }

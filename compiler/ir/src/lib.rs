@@ -25,7 +25,7 @@ mod statistics;
 pub mod text;
 mod verify;
 
-pub use architecture::{Architecture, Register, TaskFlag, x86_64};
+pub use architecture::{Architecture, InstructionSet, Register, TaskFlag, x86_64};
 pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;

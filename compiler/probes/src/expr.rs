@@ -1,8 +1,7 @@
 //! How a handler gets at a variable: arithmetic over registers and memory.
 
 use rtap_ir::format::Conversion;
-use rtap_ir::x86_64::Register;
-use rtap_ir::{BinaryOp, KernelAddress};
+use rtap_ir::{BinaryOp, KernelAddress, Register};
 
 /// Whose memory an address is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -13,12 +13,12 @@ mod variables;
 use std::cell::Cell;
 use std::path::PathBuf;
 
-use rtap_syntax::Diagnostic;
+use rtap_diagnostic::Diagnostic;
 use rtap_target::Target;
 
 pub use expr::{Expr, Part, Space};
 pub use site::{Guard, Runs, Site};
-pub use variables::{Object, Reading, TypeRef, Unresolved};
+pub use variables::{Object, Reading, TypeRef};
 
 /// Answers a compilation's questions about one target, and remembers what is costly to find out.
 pub struct Resolver<'t> {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Constant, Quoted, Span};
-use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Literal, ProbePoint};
 
 use crate::Needs;
@@ -50,7 +50,7 @@ impl Point<'_> {
 
     /// The error for something that the target could not provide.
     pub fn lacks(&self, name: &str, error: &rtap_target::Error) -> Diagnostic {
-        error.advice().iter().fold(self.error(name, error.to_string()), Diagnostic::note)
+        Diagnostic::from(error.clone()).at(self.span(name))
     }
 
     /// Whether an error is likely to be shown, and so worth a search for suggestions.

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rtap_ir::Event;
 pub use rtap_ir::Runs;
 use rtap_ir::abi::ProbeKind;
+use rtap_ir::{Event, KernelAddress};
 use rtap_target::dwarf::Position;
-use rtap_target::{Btf, Image, Mark};
+use rtap_target::{Btf, Image, Mark, Symbol, Symbols};
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -57,6 +57,7 @@ pub(crate) struct Code {
     pub as_declared: bool,
 }
 
+#[derive(Debug)]
 pub(crate) struct Tracepoint {
     pub image: Image,
     pub btf: Arc<Btf>,
@@ -66,10 +67,17 @@ pub(crate) struct Tracepoint {
     pub name: Arc<str>,
 }
 
-impl std::fmt::Debug for Tracepoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}:{}", self.subsystem, self.name)
+impl Tracepoint {
+    /// `subsystem:name`
+    pub fn full_name(&self) -> String {
+        format!("{}:{}", self.subsystem, self.name)
     }
+}
+
+/// How the runtime is to find a symbol of the kernel or of a module.
+pub(crate) fn address_of(image: &Image, symbols: &Symbols, symbol: &Symbol) -> KernelAddress {
+    let (module, duplicate) = (image.module().cloned(), symbols.duplicate(symbol));
+    KernelAddress { module, symbol: symbol.name.into(), duplicate, offset: 0 }
 }
 
 impl Site {

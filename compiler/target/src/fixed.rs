@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rtap_images::{BtfWriter, Kallsyms};
+use rtap_ir::{Architecture, x86_64};
 
 use crate::{
     Btf, Dwarf, Elf, Error, Image, Module, Programs, Result, Subsystems, Symbols, Target, Traceable,
@@ -132,6 +133,10 @@ fn absent(image: &Image) -> Error {
 impl Target for Fixed {
     fn release(&self) -> &str {
         "6.1.0-fixed"
+    }
+
+    fn architecture(&self) -> &'static Architecture {
+        &x86_64::X86_64
     }
 
     fn config(&self, name: &str) -> Option<String> {

@@ -17,9 +17,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rtap_ir::Architecture;
+
 pub use rtap_images::{
-    Btf, BtfKind, Elf, Error, InstructionSet, Library, Mark, Module, POINTER_SIZE, Presence,
-    Programs, Progress, Result, Spelling, Symbol, SymbolId, Symbols, demangle,
+    Btf, BtfKind, Elf, Error, Library, Mark, Module, POINTER_SIZE, Presence, Programs, Progress,
+    Result, Spelling, Symbol, SymbolId, Symbols, demangle,
 };
 
 pub use btf::BtfTypes;
@@ -45,9 +47,7 @@ pub enum Image {
 pub trait Target {
     /// As `uname -r` prints it.
     fn release(&self) -> &str;
-    fn architecture(&self) -> &'static rtap_ir::Architecture {
-        &rtap_ir::x86_64::X86_64
-    }
+    fn architecture(&self) -> &'static Architecture;
     /// The value of an option such as `CONFIG_HZ`, without quotes, if it is set.
     fn config(&self, name: &str) -> Option<String>;
     /// Whether this is the kernel that runs now.

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rtap_images::{DebugFiles, Kallsyms, KernelFiles};
+use rtap_ir::Architecture;
 
 use crate::dwarf::Linking;
 use crate::{
-    Btf, Dwarf, Elf, Error, Image, InstructionSet, Memo, Module, Programs, Progress, Result,
-    Subsystems, Symbols, Target, Traceable, tracefs,
+    Btf, Dwarf, Elf, Error, Image, Memo, Module, Programs, Progress, Result, Subsystems, Symbols,
+    Target, Traceable, tracefs,
 };
 
 pub struct Machine {
@@ -137,6 +138,10 @@ impl Target for Machine {
         self.kernel.release()
     }
 
+    fn architecture(&self) -> &'static Architecture {
+        Architecture::HOST
+    }
+
     fn config(&self, name: &str) -> Option<String> {
         let config = self.config.get_or_init(|| self.kernel.read_config().unwrap_or_default());
         let start = config.find(&format!("\n{name}="))? + name.len() + 2;
@@ -194,7 +199,7 @@ impl Target for Machine {
     }
 
     fn programs(&self) -> Option<&Programs> {
-        Some(self.programs.get_or_init(|| Programs::from_environment(InstructionSet::HOST)))
+        Some(self.programs.get_or_init(|| Programs::from_environment(self.architecture())))
     }
 
     fn program(&self, path: &Arc<Path>) -> Result<Arc<Elf>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use crate::{Elf, Symbol};
+use crate::{Elf, POINTER_SIZE, Symbol};
 use rtap_images::bytes::u64_at;
 
 /// The parts of vmlinux that no kprobe may be in, by their bounding symbols.
@@ -43,7 +43,7 @@ impl Traceable {
                 }
             };
             let mut addresses: Vec<_> =
-                bytes.chunks(8).filter_map(|word| u64_at(word, 0)).collect();
+                bytes.chunks(POINTER_SIZE.into()).filter_map(|word| u64_at(word, 0)).collect();
             addresses.sort_unstable();
             Some(addresses)
         };

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use index_vec::IndexVec;
 use rtap_images::bytes::{c_string, text};
 use rtap_images::{Kallsyms, LoadedModule, loaded_modules};
+use rtap_ir::IndexVec;
 
 use super::architecture::HOST;
 use super::style::{Frame, FrameModule, FrameSymbol};
@@ -30,8 +30,8 @@ pub struct KernelSymbols {
     checked: Option<Instant>,
 }
 
-index_vec::define_index_type! {
-    struct ModuleId = u32;
+rtap_ir::id! {
+    struct ModuleId;
 }
 
 /// Vmlinux and all modules together. It copies only the names, which are half of the list.

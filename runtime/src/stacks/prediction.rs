@@ -7,7 +7,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rtap_images::{Elf, InstructionSet, Linker, bytes};
+use rtap_images::{Elf, Linker, bytes};
+use rtap_ir::Architecture;
 
 fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
@@ -26,7 +27,7 @@ fn listed_in<'a>(environment: &'a [u8], name: &str) -> impl Iterator<Item = &'a 
 pub fn linker_of(process: Option<u32>) -> Linker {
     let environment = process.and_then(|pid| fs::read(format!("/proc/{pid}/environ")).ok());
     let folders = environment.as_ref().and_then(|all| variable(all, "LD_LIBRARY_PATH"));
-    Linker::new(InstructionSet::HOST, folders.map(OsStr::from_bytes))
+    Linker::new(Architecture::HOST, folders.map(OsStr::from_bytes))
 }
 
 /// The files that a process may run or load later: those that its command line and `LD_PRELOAD`

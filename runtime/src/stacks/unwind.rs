@@ -20,7 +20,7 @@ pub fn cost(elf: &Elf) -> u64 {
 
 /// The rows of a file, in order. The first is at offset 0.
 pub fn rows(elf: &Elf) -> Vec<Row> {
-    let (conventions, mut stretches) = (conventions(elf.instruction_set()), Vec::new());
+    let (conventions, mut stretches) = (conventions(elf.architecture()), Vec::new());
     let start_of = |name| elf.section(name).map_or(0, |section| section.addresses().start);
     if let Ok(Some(data)) = elf.data(".eh_frame") {
         let bases = BaseAddresses::default()
@@ -108,7 +108,7 @@ fn read_section<'a, S: UnwindSection<Slice<'a>> + From<Slice<'a>>>(
 /// Describes the start of each function that has no information. A probe on its entry fires before
 /// it has set up its frame pointer, which would hide its caller.
 fn add_prologues(elf: &Elf, code_at: CodeAt, stretches: &mut Vec<Stretch>) {
-    let (described, prologue) = (stretches.len(), conventions(elf.instruction_set()).prologue);
+    let (described, prologue) = (stretches.len(), conventions(elf.architecture()).prologue);
     let symbols = elf.symbol_entries();
     let functions =
         symbols.filter(|it| matches!(it.kind, SymbolKind::Function | SymbolKind::Indirect));

@@ -6,7 +6,7 @@ use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::{STRING, constant_op, intern};
 use rtap_ir::format::{Format, Piece};
 use rtap_ir::{BinaryOp, Constant, Intrinsic, Op, Span, Type, Value};
-use rtap_probes::{Part, Reading, Runs, Space, Unresolved};
+use rtap_probes::{Part, Reading, Runs, Space};
 use rtap_syntax::ast::{Expr, ExprKind, Name, Pretty, Root, Target, TypeName};
 use rtap_syntax::{Diagnostic, Severity};
 
@@ -63,13 +63,8 @@ impl Lowerer<'_, '_> {
         Some(base)
     }
 
-    fn unresolved(
-        &mut self,
-        target: &Target,
-        Unresolved { message, notes }: Unresolved,
-        span: Span,
-    ) -> Typed {
-        let error = notes.into_iter().fold(Diagnostic::error(message).at(span), Diagnostic::note);
+    fn unresolved(&mut self, target: &Target, error: Diagnostic, span: Span) -> Typed {
+        let error = error.at(span);
         if self.body.site.as_ref().is_some_and(|site| site.runs == Runs::Never) {
             // It never runs, so it has no variables, and needs none.
         } else if self.options.skip_bad_variables {

@@ -1,7 +1,8 @@
 //! Asks the resolver what a target expression, such as `$file->f_pos`, means at a site.
 
 use rtap_ir::abi::ProbeKind;
-use rtap_probes::{Part, Reading, Resolver, Site, TypeRef, Unresolved};
+use rtap_probes::{Part, Reading, Resolver, Site, TypeRef};
+use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Access, Expr, ExprKind, Name, Pretty, Root, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,14 +31,11 @@ pub fn resolve_target(
     site: Option<&Site>,
     target: &Target,
     carried: Option<&TypeRef>,
-) -> Result<Answer, Unresolved> {
+) -> Result<Answer, Diagnostic> {
     fn text(name: &Option<Name>) -> Option<&str> {
         name.as_ref().map(|name| &*name.text)
     }
-    let unresolved = |message: &str, note: &str| Unresolved {
-        message: message.into(),
-        notes: vec![note.into()],
-    };
+    let unresolved = |message: &str, note: &str| Diagnostic::error(message).note(note);
     let in_probe = || {
         site.ok_or_else(|| {
             unresolved(

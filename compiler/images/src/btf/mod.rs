@@ -4,10 +4,11 @@
 mod record;
 mod writer;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use index_vec::IndexVec;
+use rtap_ir::IndexVec;
 
 pub use record::{BtfMember, BtfRecord};
 pub use writer::BtfWriter;
@@ -24,10 +25,9 @@ const HEAD_SIZE: usize = 12;
 /// may contain itself.
 const MOST_STEPS: usize = 1000;
 
-index_vec::define_index_type! {
+rtap_ir::id! {
     /// The position of a type among an image's own. A module's ids continue the kernel's.
-    struct Position = u32;
-    DISABLE_MAX_INDEX_CHECK = true;
+    struct Position;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +100,12 @@ struct Entry {
     offset: u32,
 }
 
+impl fmt::Debug for Btf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Btf").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
 fn word(bytes: &[u8], index: usize) -> u32 {
     u32_at(bytes, 4 * index).unwrap_or(0)
 }
@@ -169,7 +175,7 @@ impl Btf {
     }
 
     fn id_at(&self, position: Position) -> u32 {
-        self.first_id + position.raw()
+        self.first_id + position.0
     }
 
     /// For a module's: the kernel's.
@@ -186,7 +192,7 @@ impl Btf {
         if let Some(base) = self.base.as_ref().filter(|_| id < self.first_id) {
             return base.record(id);
         }
-        let position = id.checked_sub(self.first_id).map(Position::from_raw);
+        let position = id.checked_sub(self.first_id).map(Position);
         let &Entry { kind, offset } = (position.and_then(|position| self.entries.get(position)))
             .ok_or_else(|| Error::corrupt(&self.path, format!("it has no BTF type {id}")))?;
         let (head, rest) = (*self.types)[offset as usize..].split_at(HEAD_SIZE);

@@ -33,10 +33,10 @@ impl Elf {
         let mut stubs = Vec::new();
         for name in [".plt", ".plt.sec", ".plt.got"] {
             let Some((section, code)) = self.section(name).zip(self.data(name)?) else { continue };
-            let size = self.instruction_set.stub_size(section.header.sh_entsize(Le));
+            let size = (self.conventions.stub_size)(section.header.sh_entsize(Le));
             let stub = |(index, entry): (usize, &[u8])| {
                 let address = section.address.wrapping_add((index * size) as u64);
-                let through = self.instruction_set.stub_slots(entry, address);
+                let through = (self.conventions.stub_slots)(entry, address);
                 let name = *through.iter().find_map(|slot| slots.get(slot))?;
                 Some(Stub { name: name.to_owned(), address, size: size as u64 })
             };

@@ -1,10 +1,9 @@
 //! ELF files: their segments, and their sections, decompressed and relocated.
 
-mod instruction_set;
+mod architecture;
 mod linkage;
 mod marks;
 mod symbols;
-mod x86_64;
 
 use std::fs::File;
 use std::ops::Range;
@@ -14,12 +13,14 @@ use std::sync::{Arc, OnceLock};
 use object::elf::{self, FileHeader64, Rela64, SectionHeader64};
 use object::read::elf::{ElfFile64, FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
 use object::{CompressionFormat, LittleEndian as Le, Object, ObjectSection, SectionIndex};
+use rtap_ir::Architecture;
 
-pub use instruction_set::{InstructionSet, POINTER_SIZE};
+pub use architecture::POINTER_SIZE;
 pub use linkage::Stub;
 pub use marks::Mark;
 pub use symbols::{SymbolEntry, SymbolKind};
 
+use self::architecture::{ElfConventions, KNOWN};
 use crate::bytes::{self, Bytes, text};
 use crate::{Error, Result, Symbols};
 
@@ -31,7 +32,7 @@ const SECTION_STRIDE: u64 = 1 << 32;
 pub struct Elf {
     path: PathBuf,
     bytes: Bytes,
-    instruction_set: InstructionSet,
+    conventions: &'static ElfConventions,
     relocatable: bool,
     position_independent: bool,
     sections: Vec<Section>,
@@ -85,14 +86,20 @@ impl Elf {
             return Err(Error::missing(what, [advice]));
         }
         let header = FileHeader64::<Le>::parse(&*bytes).ok();
-        let Some(set) = header.and_then(|it| InstructionSet::numbered(it.e_machine(Le))) else {
-            let cause = format!("it is not a 64-bit ELF file for {}", InstructionSet::NAMES);
+        let machine = header.map(|header| header.e_machine(Le));
+        let Some(conventions) = KNOWN.into_iter().find(|it| Some(it.machine) == machine) else {
+            let names = KNOWN.map(|conventions| conventions.name).join(" or ");
+            let cause = format!("it is not a 64-bit ELF file for {names}");
             return Err(Error::corrupt(path, cause));
         };
-        Elf::parse(path, &bytes, set).map_err(|error| Error::corrupt(path, error))
+        Elf::parse(path, &bytes, conventions).map_err(|error| Error::corrupt(path, error))
     }
 
-    fn parse(path: &Path, bytes: &Bytes, instruction_set: InstructionSet) -> object::Result<Elf> {
+    fn parse(
+        path: &Path,
+        bytes: &Bytes,
+        conventions: &'static ElfConventions,
+    ) -> object::Result<Elf> {
         let file = ElfFile64::<Le>::parse(&**bytes)?;
         let kind = file.elf_header().e_type(Le);
         let table = file.elf_section_table();
@@ -117,7 +124,7 @@ impl Elf {
         Ok(Elf {
             path: path.to_owned(),
             bytes: bytes.clone(),
-            instruction_set,
+            conventions,
             relocatable: kind == elf::ET_REL,
             position_independent: kind == elf::ET_DYN,
             sections,
@@ -131,8 +138,8 @@ impl Elf {
         &self.path
     }
 
-    pub fn instruction_set(&self) -> InstructionSet {
-        self.instruction_set
+    pub fn architecture(&self) -> &'static Architecture {
+        self.conventions.architecture
     }
 
     pub fn segments(&self) -> &[Segment] {
@@ -228,7 +235,7 @@ impl Elf {
         let mut data = data.to_vec();
         for relocation in relocations {
             let kind = relocation.r_type(Le, false);
-            let Some(size) = self.instruction_set.absolute_relocation_size(kind) else { continue };
+            let Some(size) = (self.conventions.absolute_relocation_size)(kind) else { continue };
             let symbol = symbols.get(relocation.r_sym(Le, false) as usize);
             let place = data.get_mut(relocation.r_offset.get(Le) as usize..);
             let (symbol, place) = (symbol.zip(place.and_then(|rest| rest.get_mut(..size))))

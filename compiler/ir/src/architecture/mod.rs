@@ -20,8 +20,15 @@ pub struct TaskFlag {
     pub mask: i64,
 }
 
+/// Picks the module to use where architectures differ in code, and not only in data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstructionSet {
+    X86_64,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Architecture {
+    pub instruction_set: InstructionSet,
     /// As the preprocessor's `arch` has it.
     pub name: &'static str,
     /// Every word of `pt_regs`, in order, by the name that the stdlib knows it by.
@@ -40,6 +47,8 @@ pub struct Architecture {
     pub syscall_arguments: [Register; 6],
     /// Holds the number of a system call until it has returned.
     pub syscall_number: Register,
+    /// Starts the name of the kernel function that unpacks a system call's registers.
+    pub syscall_wrapper_prefix: &'static str,
     /// Set while the system call under way is a 32-bit one, with other numbers.
     pub compat_syscall: TaskFlag,
     /// Where distributions put the system's libraries.
@@ -47,6 +56,10 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    /// That of this process, and so of the running kernel.
+    #[cfg(target_arch = "x86_64")]
+    pub const HOST: &Architecture = &x86_64::X86_64;
+
     pub fn dwarf_register(&self, number: u16) -> Option<Register> {
         self.dwarf_registers.get(usize::from(number)).copied()
     }

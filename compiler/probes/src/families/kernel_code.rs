@@ -3,16 +3,16 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, KernelAddress};
-use rtap_syntax::Diagnostic;
-use rtap_target::{BtfKind, Image, Presence, Reach, Symbol, SymbolId, Symbols};
+use rtap_target::{BtfKind, Image, Presence, Reach, Symbol, SymbolId};
 use rustc_hash::FxHashMap;
 
 use super::Outcome;
 use super::code::{Hit, Search};
 use crate::pattern::{FunctionPattern, Wildcard};
 use crate::point::{Point, quoted};
-use crate::site::{Code, Scope};
+use crate::site::{Code, Scope, address_of};
 use crate::{Found, Resolver, Runs, Site};
 
 const SOURCE_MOVES: &str = include_str!("../../data/source-moves.txt");
@@ -84,11 +84,6 @@ impl KernelImage {
     }
 }
 
-pub(crate) fn address_of(image: &Image, symbols: &Symbols, symbol: &Symbol) -> KernelAddress {
-    let (module, duplicate) = (image.module().cloned(), symbols.duplicate(symbol));
-    KernelAddress { module, symbol: symbol.name.into(), duplicate, offset: 0 }
-}
-
 pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
     let (pattern, parts) = (point.pattern()?, resolver.kernel_parts(point)?);
     let (mut found, mut failure) = (Found::default(), None);
@@ -132,7 +127,7 @@ fn sites_in(
     Ok(found)
 }
 
-/// Tries the new home of a source file that has moved.
+/// Tries the new path of a source file that has moved.
 fn attach_moved(
     resolver: &Resolver,
     search: &Search,
@@ -182,7 +177,7 @@ fn attach(
         (search.dwarf.is_ok() || !exact).then(|| target.traceable(&part.image)).flatten();
     let reach = |symbol: &Symbol| traceable.as_ref().map_or(Reach::Ftrace, |all| all.reach(symbol));
     let init_code = LazyCell::new(|| {
-        let id = |name| symbols.named(name).first().map_or(SymbolId::new(0), |symbol| symbol.id);
+        let id = |name| symbols.named(name).first().map_or(SymbolId(0), |symbol| symbol.id);
         id("_sinittext")..id("_einittext")
     });
     let is_freed = |symbol: &Symbol| match &search.dwarf {

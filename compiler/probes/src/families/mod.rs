@@ -14,11 +14,9 @@ mod tracepoint;
 
 use std::sync::LazyLock;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::Constant;
-use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Component, Literal, ProbePoint};
-
-pub(crate) use kernel_code::address_of;
 
 use crate::pattern::Wildcard;
 use crate::point::Point;

@@ -1,10 +1,12 @@
 //! Perf events: `timer.profile`, counters and watchpoints.
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, PerfEvent, Sampling};
 use rtap_target::Image;
 
 use super::Outcome;
 use crate::point::Point;
+use crate::site::address_of;
 use crate::{Resolver, Runs, Site};
 
 // A counter's number in `perf_event_open` is its place among the choices.
@@ -28,7 +30,7 @@ fn site(point: &Point, event: PerfEvent) -> Site {
     Site::new(Runs::Kernel(Event::Perf(event)), point.to_string())
 }
 
-fn positive(point: &Point, name: &str) -> Result<Option<u64>, rtap_syntax::Diagnostic> {
+fn positive(point: &Point, name: &str) -> Result<Option<u64>, Diagnostic> {
     match point.number(name) {
         Some(..=0) => Err(point.error(name, format!("`{name}` needs a positive number"))),
         number => Ok(number.map(|number| number as u64)),
@@ -94,7 +96,7 @@ pub(super) fn watchpoint(resolver: &Resolver, point: &Point) -> Outcome {
             let error = point.error("data", format!("the kernel has no variable \"{name}\""));
             return Err(error.similar(&name, data));
         };
-        symbol = Some(super::kernel_code::address_of(&Image::Kernel, &symbols, &found));
+        symbol = Some(address_of(&Image::Kernel, &symbols, &found));
         // Without debuginfo the size is not known. Every write touches the first byte.
         (offset, size) =
             (0, Some(found.size).filter(|size| matches!(size, 2 | 4 | 8)).unwrap_or(1));

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
-use rtap_syntax::Diagnostic;
 
 use super::Outcome;
 use crate::point::Point;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rtap_syntax::Diagnostic;
+use rtap_diagnostic::Diagnostic;
 use rtap_target::{Elf, Library};
 
 use crate::pattern::Wildcard;

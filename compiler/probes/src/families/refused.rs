@@ -1,6 +1,6 @@
 //! The probe points of SystemTap that rtap does not have, each with the reason and a way out.
 
-use rtap_syntax::Diagnostic;
+use rtap_diagnostic::Diagnostic;
 use rtap_syntax::ast::ProbePoint;
 
 /// The first component, any other that must be there, the reason and the way out.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 use rtap_ir::abi::DISPATCH_SLOTS;
-use rtap_syntax::Diagnostic;
 
 use super::Outcome;
 use crate::point::Point;

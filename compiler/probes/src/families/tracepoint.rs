@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use rtap_diagnostic::{Diagnostic, similar};
 use rtap_ir::Event;
-use rtap_syntax::{Diagnostic, similar};
 use rtap_target::{BtfKind, Image, Presence};
 
 use super::Outcome;
@@ -133,10 +133,10 @@ fn needs_schedstats(name: &str) -> bool {
 }
 
 fn site(tracepoint: Tracepoint) -> Site {
-    let Tracepoint { image, id, subsystem, name, .. } = &tracepoint;
+    let Tracepoint { image, id, name, .. } = &tracepoint;
     let event =
         Event::Tracepoint { name: name.clone(), btf_id: (*image == Image::Kernel).then_some(*id) };
-    let point = format!("kernel.trace({})", quoted(&format!("{subsystem}:{name}")));
+    let point = format!("kernel.trace({})", quoted(&tracepoint.full_name()));
     Site {
         module: image.module().cloned().unwrap_or("kernel".into()),
         scope: Scope::Tracepoint(Arc::new(tracepoint)),
@@ -159,7 +159,7 @@ fn no_match(resolver: &Resolver, point: &Point, subsystem: &str, name: &str) -> 
     let all = search.everywhere().unwrap_or_default();
     let mut near = similar(name.trim_matches('*'), all.iter().map(|tracepoint| &tracepoint.name));
     near.insert(0, name.to_owned());
-    let in_full = |name: &String| Some(format!("{:?}", all.iter().find(|t| *t.name == **name)?));
+    let in_full = |name: &String| Some(all.iter().find(|t| *t.name == **name)?.full_name());
     let near: Vec<_> = near.iter().filter_map(in_full).collect();
     if !near.is_empty() {
         error = error.note(format!("similar: {}", near.join(", ")));

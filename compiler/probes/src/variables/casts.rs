@@ -1,10 +1,10 @@
 //! `@cast`: finds a type by its name, in the kernel, a module or a program.
 
-use rtap_syntax::similar;
+use rtap_diagnostic::Diagnostic;
 use rtap_target::{BtfKind, BtfTypes, Image, Presence, Shape, Tag, Type};
 
 use super::declaration::TypeName;
-use super::{Object, Resolved, TypeRef, Unresolved, space_of};
+use super::{Object, Resolved, TypeRef, because, space_of};
 use crate::site::Scope;
 use crate::{Resolver, Site, Space};
 
@@ -28,16 +28,16 @@ impl Resolver<'_> {
         site: Option<&Site>,
         ty: &str,
         module: Option<&str>,
-    ) -> Result<Object, Unresolved> {
-        let home = site.map_or(Image::Kernel, Site::image);
-        let in_user = matches!(home, Image::Program(_))
+    ) -> Result<Object, Diagnostic> {
+        let site_image = site.map_or(Image::Kernel, Site::image);
+        let in_user = matches!(site_image, Image::Program(_))
             || site.is_some_and(|site| matches!(site.scope, Scope::Syscall { .. }));
-        let key = (home.clone(), in_user, ty.to_owned(), module.map(str::to_owned));
+        let key = (site_image.clone(), in_user, ty.to_owned(), module.map(str::to_owned));
         self.known.casts.get(&key, || {
             let written = TypeName::parse(ty);
             let (mut failure, mut searched) = (None, Vec::new());
             for name in module.unwrap_or_default().split(':') {
-                let sources = self.sources(name, &home, in_user, &written);
+                let sources = self.sources(name, &site_image, in_user, &written);
                 failure = failure.or(sources.as_ref().err().cloned());
                 for (image, space) in sources.unwrap_or_default() {
                     match self.find(&image, space, &written) {
@@ -54,15 +54,16 @@ impl Resolver<'_> {
     fn sources(
         &self,
         name: &str,
-        home: &Image,
+        site_image: &Image,
         in_user: bool,
         written: &TypeName,
     ) -> Resolved<Vec<Source>> {
         let kernel = |space| {
-            let own = matches!(home, Image::Module(_)).then(|| home.clone());
+            let own = matches!(site_image, Image::Module(_)).then(|| site_image.clone());
             own.into_iter().chain([Image::Kernel]).map(move |image| (image, space))
         };
-        let program = matches!(home, Image::Program(_)).then(|| (home.clone(), Space::User));
+        let program =
+            matches!(site_image, Image::Program(_)).then(|| (site_image.clone(), Space::User));
         let is_kernel_header =
             !in_user && KERNEL_HEADERS.iter().any(|start| name.starts_with(start));
         if name.is_empty() {
@@ -106,7 +107,7 @@ impl Resolver<'_> {
             None => {
                 self.find_programs(name).into_iter().next().map(Image::Program).ok_or_else(|| {
                     let error =
-                        Unresolved::new(format!("there is no module or program \"{name}\""));
+                        Diagnostic::error(format!("there is no module or program \"{name}\""));
                     error.note("name \"kernel\", a module, a program's path or a \"<header.h>\"")
                 })
             }
@@ -156,9 +157,9 @@ impl Resolver<'_> {
         &self,
         name: &str,
         searched: Option<&Image>,
-        failure: Option<Unresolved>,
-    ) -> Unresolved {
-        let mut error = Unresolved::new(match searched {
+        failure: Option<Diagnostic>,
+    ) -> Diagnostic {
+        let mut error = Diagnostic::error(match searched {
             Some(image) => format!("{image} has no type `{name}`"),
             None => format!("cannot look up the type `{name}`"),
         });
@@ -167,11 +168,10 @@ impl Resolver<'_> {
             // A failed cast is also how a tapset tests for a type, so this must be quick.
             let start = name.get(..2).unwrap_or(name);
             let names = kinds.into_iter().flat_map(|kind| btf.all(kind)).map(|(name, _)| name);
-            let near = similar(name, names.filter(|other| other.starts_with(start)));
-            error.notes.extend((!near.is_empty()).then(|| format!("similar: {}", near.join(", "))));
+            error = error.similar(name, names.filter(|other| other.starts_with(start)));
         }
         match failure {
-            Some(why) => error.because(&why),
+            Some(why) => because(error, &why),
             None => error
                 .note("if a module or library defines it, name that: @cast(p, \"type\", \"name\")"),
         }

@@ -24,7 +24,7 @@ impl TypeName {
         TypeName { tag, name: words.join(" "), pointers: tail.matches('*').count() }
     }
 
-    /// The type before any `*`, if it is one that every x86-64 program agrees on.
+    /// The type before any `*`, if it is one that every 64-bit program agrees on.
     pub fn built_in(&self) -> Option<Type> {
         let words: Vec<&str> = self.name.split(' ').collect();
         let has = |word| words.contains(&word);

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
-use rtap_ir::x86_64::{Register, SYSCALL_ARGUMENTS};
 use rtap_target::dwarf::{Language, Position, Unavailable, Variable};
 use rtap_target::{BtfKind, BtfTypes, Dwarf, Image, Mark, Prototype, Shape, Type};
 
+use super::architecture::conventions;
 use super::place::{Loader, Place};
-use super::{Resolved, Unresolved, convention, declaration, operand, space_of};
+use super::{Resolved, declaration, space_of};
 use crate::site::{Code, Scope, Tracepoint};
 use crate::{Expr, Resolver, Runs, Site, Space};
 
@@ -42,8 +43,8 @@ pub(super) struct Frame {
 /// How much is known of a site's variables, and why no more.
 pub(super) enum Knowledge {
     Everything,
-    Prototype(Unresolved),
-    Nothing(Unresolved),
+    Prototype(Diagnostic),
+    Nothing(Diagnostic),
 }
 
 /// A place in an image, and whether the frame is that of the return.
@@ -109,7 +110,8 @@ impl Resolver<'_> {
         position: Position,
         returns: bool,
     ) -> Resolved<Frame> {
-        let scope = dwarf.scope(position)?;
+        let (scope, architecture) = (dwarf.scope(position)?, self.target.architecture());
+        let conventions = conventions(architecture);
         let loader = Loader { target: self.target, image: &code.image, site: Some(code.address) };
         let slot = |variable: &Variable, role| Slot {
             variable: Some(variable.clone()),
@@ -126,7 +128,9 @@ impl Resolver<'_> {
         let is_stale = |slot: &Slot| {
             let is_late = slot.variable.as_ref().is_some_and(|it| dwarf.is_in_finished_frame(it));
             let believes_stack = scope.exact_at_entry && !is_late;
-            slot.place.as_ref().is_ok_and(|place| !place.holds_at_entry(believes_stack))
+            slot.place
+                .as_ref()
+                .is_ok_and(|place| !place.holds_at_entry(architecture, believes_stack))
         };
         // Go has a convention of its own, and its DWARF holds from the first instruction.
         if position.is_entry()
@@ -136,8 +140,9 @@ impl Resolver<'_> {
             let unoptimised = parameters.iter().all(is_stale);
             let mut passed = Vec::new();
             if code.as_declared && (scope.conventional || unoptimised) {
-                let types = scope.parameters.iter().map(|parameter| &parameter.ty);
-                passed = convention::parameters(types, &scope.result, scope.language);
+                let types: Vec<_> =
+                    scope.parameters.iter().map(|parameter| &parameter.ty).collect();
+                passed = (conventions.parameters)(&types, &scope.result, scope.language);
             }
             let mut passed = passed.into_iter();
             for slot in &mut parameters {
@@ -153,7 +158,7 @@ impl Resolver<'_> {
         if returns {
             frame.slots.extend(Slot::result(
                 &scope.result,
-                convention::result(&scope.result, scope.language),
+                (conventions.result)(&scope.result, scope.language),
             ));
             // Only a static local outlives the call.
             locals.retain(
@@ -172,22 +177,24 @@ impl Resolver<'_> {
         let id = btf.as_ref().and_then(|btf| btf.find(BtfKind::Function, name).first().copied());
         let mut frame = Frame::new(Vec::new(), space_of(&code.image));
         let why = match self.target.dwarf(&code.image) {
-            Ok(_) => Unresolved::new(format!("the debuginfo does not describe {name}")),
+            Ok(_) => Diagnostic::error(format!("the debuginfo does not describe {name}")),
             Err(error) => error.into(),
         };
         if let Some((btf, id)) = btf.zip(id) {
             let Prototype { parameters, result } = btf.prototype(id)?;
-            let places =
-                convention::parameters(parameters.iter().map(|p| &p.ty), &result, Language::C);
+            let conventions = conventions(self.target.architecture());
+            let types: Vec<_> = parameters.iter().map(|parameter| &parameter.ty).collect();
+            let places = (conventions.parameters)(&types, &result, Language::C);
             frame.slots.extend(
-                Slot::result(&result, convention::result(&result, Language::C)).filter(|_| returns),
+                Slot::result(&result, (conventions.result)(&result, Language::C))
+                    .filter(|_| returns),
             );
             let slots = parameters.into_iter().zip(places);
             frame
                 .slots
                 .extend(slots.map(|(p, place)| Slot::new(&p.name, Role::Parameter, p.ty, place)));
             let message = format!("locals need debuginfo, and {}", why.message);
-            frame.knowledge = Knowledge::Prototype(Unresolved { message, ..why });
+            frame.knowledge = Knowledge::Prototype(Diagnostic { message, ..why });
         } else {
             let advice = "or read registers: long_arg(1), pointer_arg(2), returnval()";
             frame.knowledge = Knowledge::Nothing(why.note(advice));
@@ -196,12 +203,13 @@ impl Resolver<'_> {
     }
 
     fn syscall_frame(&self, signature: Option<&str>, returns: bool) -> Frame {
+        let architecture = self.target.architecture();
         let long = Type::integer("long", 8, true);
         let register = |register| Ok(Place::Value(Expr::SyscallRegister(register)));
         let mut slots = Vec::new();
         slots.extend(Slot::result(&long, Ok(Place::Value(Expr::Argument(1)))).filter(|_| returns));
         let declared = signature.into_iter().flat_map(declaration::parameters);
-        for ((name, written), passed_in) in declared.zip(SYSCALL_ARGUMENTS) {
+        for ((name, written), passed_in) in declared.zip(architecture.syscall_arguments) {
             let named = || self.named_type(&Image::Kernel, written.tag, &written.name).ok()?;
             let unknown = || if written.pointers > 0 { Shape::Void.into() } else { long.clone() };
             // A struct is looked up when a member of it is used.
@@ -213,11 +221,14 @@ impl Resolver<'_> {
             slots.push(Slot::new(name, Role::Parameter, ty, register(passed_in)));
         }
         let role = if signature.is_some() { Role::Synonym } else { Role::Parameter };
-        let number =
-            if returns { register(Register::OrigAx) } else { Ok(Place::Value(Expr::Argument(1))) };
+        let number = if returns {
+            register(architecture.syscall_number)
+        } else {
+            Ok(Place::Value(Expr::Argument(1)))
+        };
         slots.push(Slot::new("syscall", role, long.clone(), number.clone()));
         slots.push(Slot::new("id", Role::Synonym, long.clone(), number));
-        for (index, passed_in) in SYSCALL_ARGUMENTS.into_iter().enumerate() {
+        for (index, passed_in) in architecture.syscall_arguments.into_iter().enumerate() {
             slots.push(Slot::new(
                 &format!("arg{}", index + 1),
                 role,
@@ -234,15 +245,27 @@ impl Resolver<'_> {
             [only] => loader.address(only.address).ok(),
             _ => None,
         };
-        let arguments = operand::arguments(&mark.arguments, &symbol).into_iter().zip(1..);
+        let mark_arguments = conventions(self.target.architecture()).mark_arguments;
+        let arguments = mark_arguments(&mark.arguments, &symbol).into_iter().zip(1..);
         let slots = arguments
             .map(|((ty, place), n)| Slot::new(&format!("arg{n}"), Role::Parameter, ty, place));
         Frame::new(slots.collect(), Space::User)
     }
 }
 
+/// The places that fentry and fexit give to values of these types: words in a row.
+fn argument_words<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<Place> {
+    let mut next = 0;
+    let place = |ty: &Type| {
+        let first = next;
+        next += if ty.size().is_ok_and(|size| size > Some(8)) { 2 } else { 1 };
+        Place::words((first..next).map(Expr::Argument))
+    };
+    types.into_iter().map(place).collect()
+}
+
 fn trampoline_frame(Prototype { parameters, result }: Prototype, returns: bool) -> Frame {
-    let mut places = convention::arguments(parameters.iter().map(|p| &p.ty).chain([&result]));
+    let mut places = argument_words(parameters.iter().map(|p| &p.ty).chain([&result]));
     let returned =
         places.pop().filter(|_| returns).and_then(|place| Slot::result(&result, Ok(place)));
     let slots = parameters.into_iter().zip(places);

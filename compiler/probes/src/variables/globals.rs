@@ -1,13 +1,14 @@
 //! Variables outside functions: `@var`, and a `$name` that is no local.
 
+use rtap_diagnostic::Diagnostic;
 use rtap_target::dwarf::{Location, Term, Unavailable, Variable};
 use rtap_target::{BtfTypes, Dwarf, Image, Shape, Type};
 
 use super::object::Kind;
 use super::place::{Loader, Place};
-use super::{Object, Resolved, TypeRef, Unresolved, space_of};
+use super::{Object, Resolved, TypeRef, because, space_of};
 use crate::pattern::Wildcard;
-use crate::site::Scope;
+use crate::site::{Scope, address_of};
 use crate::{Expr, Resolver, Site};
 
 #[derive(Clone)]
@@ -33,7 +34,7 @@ impl Resolver<'_> {
         site: Option<&Site>,
         name: &str,
         module: Option<&str>,
-    ) -> Result<Object, Unresolved> {
+    ) -> Result<Object, Diagnostic> {
         if let Some(site) = site.filter(|_| module.is_none() && !name.contains('@')) {
             let is_own = self
                 .frame(site)
@@ -58,9 +59,9 @@ impl Resolver<'_> {
                 return Ok(object);
             }
         }
-        let mut error = Unresolved::new(format!("{} has no variable `{name}`", images[0]));
+        let mut error = Diagnostic::error(format!("{} has no variable `{name}`", images[0]));
         if let Err(cause) = self.target.dwarf(&images[0]) {
-            error = error.because(&cause.into());
+            error = because(error, &cause.into());
         }
         Err(error)
     }
@@ -114,7 +115,7 @@ impl Resolver<'_> {
             let location = Ok(Location::Memory(Term::Address(symbol.address)));
             return self.load(site, image, name, Global { ty, location, per_cpu: false }).map(Some);
         }
-        let address = Expr::Symbol(crate::families::address_of(image, &symbols, symbol));
+        let address = Expr::Symbol(address_of(image, &symbols, symbol));
         let per_cpu = self.target.btf(image).is_ok_and(|btf| btf.is_per_cpu(name));
         let ty = TypeRef { ty, image: image.clone(), space: space_of(image) };
         let kind = if per_cpu { Kind::PerCpu } else { Kind::Plain };
@@ -135,14 +136,16 @@ impl Resolver<'_> {
                 _ => None,
             });
         let loader = Loader { target: self.target, image, site: address };
-        let location = global.location.map_err(|why| Unresolved::new(format!("`{name}` {why}")))?;
+        let location =
+            global.location.map_err(|why| Diagnostic::error(format!("`{name}` {why}")))?;
         let place = loader.place(&location).map_err(|why| match (image, address) {
-            (Image::Program(_), None) => {
-                Unresolved::new(format!("the address of `{name}` is not known here")).note(format!(
-                    "{image} is loaded at a random address: read it in a probe on that file"
-                ))
-            }
-            _ => Unresolved::new(format!("`{name}` {why}")),
+            (Image::Program(_), None) => Diagnostic::error(format!(
+                "the address of `{name}` is not known here"
+            ))
+            .note(format!(
+                "{image} is loaded at a random address: read it in a probe on that file"
+            )),
+            _ => Diagnostic::error(format!("`{name}` {why}")),
         })?;
         let ty = TypeRef { ty: global.ty, image: image.clone(), space: space_of(image) };
         Ok(Object {

@@ -1,10 +1,11 @@
 //! Looks up `$name` among the variables of a site, and says why one cannot be read.
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 use rtap_target::dwarf::Unavailable;
 
 use super::frame::{Frame, Knowledge, Role, Slot};
-use super::{Object, TypeRef, Unresolved};
+use super::{Object, TypeRef, because, with_choices};
 use crate::site::{Code, Scope};
 use crate::{Resolver, Runs, Site};
 
@@ -34,7 +35,7 @@ impl Resolver<'_> {
     }
 
     /// `$name`. At the return of a function, a parameter must be asked of [`Site::entry`].
-    pub fn variable(&self, site: &Site, name: &str) -> Result<Object, Unresolved> {
+    pub fn variable(&self, site: &Site, name: &str) -> Result<Object, Diagnostic> {
         let frame = self.frame(site)?;
         // An inner local hides a parameter.
         let named = frame.slots.iter().filter(|slot| slot.name == name);
@@ -43,14 +44,14 @@ impl Resolver<'_> {
         };
         if slot.role == Role::Parameter && !site.has_arguments() {
             let error =
-                Unresolved::new(format!("`${name}` is gone when {} returns", site.function));
+                Diagnostic::error(format!("`${name}` is gone when {} returns", site.function));
             return Err(error.note(format!("use its value at the call: @entry(${name})")));
         }
         self.slot_object(site, &frame, slot).map_err(|why| self.explain(site, slot, why))
     }
 
-    fn explain(&self, site: &Site, slot: &Slot, why: Unavailable) -> Unresolved {
-        let error = Unresolved::new(format!("`${}` {why} at {}", slot.name, site.point));
+    fn explain(&self, site: &Site, slot: &Slot, why: Unavailable) -> Diagnostic {
+        let error = Diagnostic::error(format!("`${}` {why} at {}", slot.name, site.point));
         let Scope::Code(code) = &site.scope else { return error };
         let Code { image, position, .. } = &**code;
         let (Some(position), Some(variable)) = (position, &slot.variable) else { return error };
@@ -91,22 +92,22 @@ impl Resolver<'_> {
     }
 }
 
-fn unknown(site: &Site, frame: &Frame, name: &str) -> Unresolved {
+fn unknown(site: &Site, frame: &Frame, name: &str) -> Diagnostic {
     if name == "return" && !(site.returns() && matches!(frame.knowledge, Knowledge::Nothing(_))) {
         return match site.returns() {
-            true => Unresolved::new(format!(
+            true => Diagnostic::error(format!(
                 "{} returns nothing, so there is no `$return`",
                 site.function
             )),
-            false => Unresolved::new("`$return` exists only in a `.return` probe"),
+            false => Diagnostic::error("`$return` exists only in a `.return` probe"),
         };
     }
     let listed = frame.slots.iter().filter(|slot| slot.role != Role::Synonym);
     let names: Vec<_> = listed.map(|slot| format!("${}", slot.name)).collect();
-    let mut error = Unresolved::new(format!("there is no `${name}` at {}", site.point));
-    error = error.choices(&format!("${name}"), "the variables here are", &names);
+    let mut error = Diagnostic::error(format!("there is no `${name}` at {}", site.point));
+    error = with_choices(error, &format!("${name}"), "the variables here are", &names);
     match &frame.knowledge {
-        Knowledge::Prototype(why) | Knowledge::Nothing(why) => error.because(why),
+        Knowledge::Prototype(why) | Knowledge::Nothing(why) => because(error, why),
         Knowledge::Everything if names.is_empty() => {
             error.note("this probe point has no variables")
         }

@@ -1,20 +1,19 @@
 //! Variables: `$name`, `@var` and `@cast`, and what follows them.
 
+mod architecture;
 mod casts;
-mod convention;
 mod declaration;
 mod frame;
 mod globals;
 mod lookup;
 mod object;
-mod operand;
 mod place;
 mod pretty;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use rtap_syntax::similar;
+use rtap_diagnostic::Diagnostic;
 use rtap_target::{Image, Member, Memo, Tag, Type};
 use rustc_hash::FxHashMap;
 
@@ -23,45 +22,22 @@ pub use object::{Object, Reading, TypeRef};
 use crate::Space;
 use crate::point::list;
 
-/// Why a variable, a member or a type cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Unresolved {
-    pub message: String,
-    pub notes: Vec<String>,
+/// An error says why a variable, a member or a type cannot be used. The caller knows where.
+type Resolved<T> = Result<T, Diagnostic>;
+
+/// Adds a cause, and its ways out, as notes.
+fn because(error: Diagnostic, cause: &Diagnostic) -> Diagnostic {
+    cause.notes.iter().fold(error.note(&cause.message), Diagnostic::note)
 }
 
-type Resolved<T> = Result<T, Unresolved>;
-
-impl Unresolved {
-    fn new(message: impl Into<String>) -> Unresolved {
-        Unresolved { message: message.into(), notes: Vec::new() }
+/// Adds the names that are like `name`, and then all that there are.
+fn with_choices(mut error: Diagnostic, name: &str, what: &str, names: &[String]) -> Diagnostic {
+    const FEW: usize = 8;
+    const MOST: usize = 60;
+    if names.len() > FEW {
+        error = error.similar(name, names);
     }
-
-    fn note(mut self, note: impl Into<String>) -> Unresolved {
-        self.notes.push(note.into());
-        self
-    }
-
-    fn because(mut self, cause: &Unresolved) -> Unresolved {
-        self.notes.extend([&cause.message].into_iter().chain(&cause.notes).cloned());
-        self
-    }
-
-    /// Adds the names that are like `name`, and then all that there are.
-    fn choices(mut self, name: &str, what: &str, names: &[String]) -> Unresolved {
-        const FEW: usize = 8;
-        const MOST: usize = 60;
-        let near = if names.len() > FEW { similar(name, names) } else { Vec::new() };
-        self.notes.extend((!near.is_empty()).then(|| format!("similar: {}", near.join(", "))));
-        self.notes.extend((!names.is_empty()).then(|| format!("{what}: {}", list(names, MOST))));
-        self
-    }
-}
-
-impl From<rtap_target::Error> for Unresolved {
-    fn from(error: rtap_target::Error) -> Unresolved {
-        Unresolved { message: error.to_string(), notes: error.advice().to_vec() }
-    }
+    if names.is_empty() { error } else { error.note(format!("{what}: {}", list(names, MOST))) }
 }
 
 /// Answers that many sites ask for.

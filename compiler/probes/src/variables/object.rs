@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::BinaryOp;
 use rtap_target::dwarf::Unavailable;
-use rtap_target::{BtfTypes, Image, Member, Shape, Type};
+use rtap_target::{BtfTypes, Image, Member, POINTER_SIZE, Shape, Type};
 
 use super::place::Place;
-use super::{Resolved, Unresolved};
+use super::{Resolved, with_choices};
 use crate::{Expr, Resolver, Space};
 
 /// No real type has anonymous members, base classes or pointers that nest deeper.
@@ -91,34 +92,39 @@ impl Object {
         Object { ty, place: self.place.clone(), offset, bits, kind: self.kind }
     }
 
-    fn unavailable(&self, why: Unavailable) -> Unresolved {
-        Unresolved::new(format!("this `{}` {why}", self.ty))
+    fn unavailable(&self, why: Unavailable) -> Diagnostic {
+        Diagnostic::error(format!("this `{}` {why}", self.ty))
     }
 
     pub(super) fn read(&self, size: u64, signed: bool) -> Resolved<Expr> {
         if self.kind == Kind::PerCpu {
-            let error = Unresolved::new("a per-CPU variable has no single value");
+            let error = Diagnostic::error("a per-CPU variable has no single value");
             return Err(
                 error.note("add `&` of it to an element of __per_cpu_offset, and @cast the sum")
             );
         }
         let bits = self.bits.map_or(size.saturating_mul(8), u64::from);
         if !(1..=64).contains(&bits) {
-            return Err(Unresolved::new(format!("a `{}` does not fit in a long", self.ty)));
+            return Err(Diagnostic::error(format!("a `{}` does not fit in a long", self.ty)));
         }
         let value = self.place.read(self.ty.space, self.offset, bits as u32, signed);
         value.map_err(|why| self.unavailable(why))
     }
 
+    /// Its value, if it is a pointer.
+    pub(super) fn pointer(&self) -> Resolved<Expr> {
+        self.read(POINTER_SIZE.into(), false)
+    }
+
     pub(super) fn address(&self) -> Resolved<Expr> {
         if self.bits.is_some() {
-            return Err(Unresolved::new("a bitfield has no address"));
+            return Err(Diagnostic::error("a bitfield has no address"));
         }
         let bits = self.ty.ty.size()?.unwrap_or(0).saturating_mul(8);
         match self.place.piece(self.offset, bits) {
             Ok((Place::Memory(address), offset)) => Ok(address.clone().plus(offset as i64 / 8)),
             Err(why @ Unavailable::OptimisedOut) => Err(self.unavailable(why)),
-            _ => Err(Unresolved::new(format!(
+            _ => Err(Diagnostic::error(format!(
                 "this `{}` is not in memory, so it has no address",
                 self.ty
             ))),
@@ -135,7 +141,7 @@ impl Resolver<'_> {
     /// What a pointer to `target` leads to.
     pub(super) fn pointee(&self, pointer: &Object, target: Type) -> Resolved<Object> {
         let target = pointer.ty.with(self.definition(&pointer.ty.image, target));
-        Ok(Object::new(target, Place::Memory(pointer.read(8, false)?)))
+        Ok(Object::new(target, Place::Memory(pointer.pointer()?)))
     }
 
     /// The best description of a struct that is pointed to. A unit may only declare it. And each unit
@@ -187,7 +193,7 @@ impl Resolver<'_> {
     }
 
     /// `object->name`, through any pointers.
-    pub fn member(&self, mut object: Object, name: &str) -> Result<Object, Unresolved> {
+    pub fn member(&self, mut object: Object, name: &str) -> Result<Object, Diagnostic> {
         let written = object.ty.clone();
         for _ in 0..MOST_NESTING {
             object = match object.shape()? {
@@ -204,33 +210,34 @@ impl Resolver<'_> {
                         names.push(member.name.clone());
                         false
                     })?;
-                    let error = Unresolved::new(format!("`{}` has no member `{name}`", object.ty));
-                    return Err(error.choices(name, "its members are", &names));
+                    let error =
+                        Diagnostic::error(format!("`{}` has no member `{name}`", object.ty));
+                    return Err(with_choices(error, name, "its members are", &names));
                 }
                 Shape::Record { size: None, .. } => {
                     let message = format!("`{}` is not defined in {}", object.ty, object.ty.image);
                     let advice =
                         "name the module or library that defines it: @cast(p, \"type\", \"name\")";
-                    return Err(Unresolved::new(message).note(advice));
+                    return Err(Diagnostic::error(message).note(advice));
                 }
                 _ => break,
             };
         }
-        let error = Unresolved::new(format!(
+        let error = Diagnostic::error(format!(
             "`{written}` is no struct or union, so it has no member `{name}`"
         ));
         Err(error.note(format!("if it points to one, say which: @cast(p, \"type\")->{name}")))
     }
 
     /// `object[index]`. As in C, the index is not checked.
-    pub fn index(&self, object: Object, index: Expr) -> Result<Object, Unresolved> {
+    pub fn index(&self, object: Object, index: Expr) -> Result<Object, Diagnostic> {
         let first = match object.shape()? {
             Shape::Pointer(target) => self.pointee(&object, target)?,
             Shape::Array { element, .. } => object.part(element, 0, None),
-            _ => return Err(Unresolved::new(format!("`{}` is no array or pointer", object.ty))),
+            _ => return Err(Diagnostic::error(format!("`{}` is no array or pointer", object.ty))),
         };
         let Some(size) = first.ty.ty.size()? else {
-            let error = Unresolved::new(format!("the elements of `{}` have no size", object.ty));
+            let error = Diagnostic::error(format!("the elements of `{}` have no size", object.ty));
             return Err(error.note("say what they are: @cast(p, \"type\")[index]"));
         };
         if let (Expr::Const(index), false) = (&index, matches!(first.place, Place::Memory(_))) {
@@ -258,28 +265,26 @@ impl Resolver<'_> {
     }
 
     /// An array gives its address, and a floating-point number its bits.
-    pub fn value(&self, object: Object) -> Result<Reading, Unresolved> {
+    pub fn value(&self, object: Object) -> Result<Reading, Diagnostic> {
         let (value, ty) = match object.shape()? {
             Shape::Integer { size, signed, .. } | Shape::Enum { size, signed, .. } => {
                 (object.read(size, signed)?, None)
             }
             Shape::Float { size, .. } => (object.read(size, false)?, None),
-            Shape::Pointer(target) => {
-                (object.read(8, false)?, self.pointer_to(&object.ty, target)?)
-            }
+            Shape::Pointer(target) => (object.pointer()?, self.pointer_to(&object.ty, target)?),
             Shape::Array { element, .. } => {
                 (object.address()?, self.pointer_to(&object.ty, element)?)
             }
             Shape::Record { .. } => {
                 let first = self.find_member(&object.ty.ty, |_| true)?.map(|member| member.name);
                 let first = first.unwrap_or("member".to_owned());
-                let error = Unresolved::new(format!("a `{}` is not a number", object.ty));
+                let error = Diagnostic::error(format!("a `{}` is not a number", object.ty));
                 return Err(error.note(format!(
                     "read a member, as in `->{first}`, take its address with `&`, or add `$` to print it"
                 )));
             }
             _ => {
-                let error = Unresolved::new("its type is not known, so it cannot be read");
+                let error = Diagnostic::error("its type is not known, so it cannot be read");
                 return Err(
                     error.note("take its address with `&`, and use @cast or kernel_long() on that")
                 );
@@ -289,7 +294,7 @@ impl Resolver<'_> {
     }
 
     /// `&object`.
-    pub fn address(&self, object: Object) -> Result<Reading, Unresolved> {
+    pub fn address(&self, object: Object) -> Result<Reading, Diagnostic> {
         if object.kind == Kind::Cast {
             return self.value(object);
         }

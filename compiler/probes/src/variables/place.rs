@@ -1,11 +1,11 @@
 //! Where the bits of an object are, and how to read some of them.
 
-use rtap_ir::x86_64::{FUNCTION_ARGUMENTS, RETURN_ADDRESS_SIZE, Register};
-use rtap_ir::{BinaryOp, KernelAddress};
+use rtap_ir::{Architecture, BinaryOp, KernelAddress};
 use rtap_target::dwarf::{Location, Term, Unavailable};
 use rtap_target::{Image, Target};
 
 use super::space_of;
+use crate::site::address_of;
 use crate::{Expr, Space};
 
 #[derive(Clone, Debug)]
@@ -59,26 +59,29 @@ impl Place {
 
     /// Whether it can be right at a function's first instruction, when the function has not yet stored
     /// its arguments anywhere. `stack` says to believe a place among the arguments on the stack.
-    pub fn holds_at_entry(&self, stack: bool) -> bool {
+    pub fn holds_at_entry(&self, architecture: &Architecture, stack: bool) -> bool {
         match self {
-            Place::Memory(expr) | Place::Value(expr) => is_passed(expr, stack),
-            Place::Pieces(pieces) => {
-                pieces.iter().flat_map(|piece| &piece.1).all(|place| place.holds_at_entry(stack))
-            }
+            Place::Memory(expr) | Place::Value(expr) => is_passed(expr, architecture, stack),
+            Place::Pieces(pieces) => pieces
+                .iter()
+                .flat_map(|piece| &piece.1)
+                .all(|place| place.holds_at_entry(architecture, stack)),
         }
     }
 }
 
-fn is_passed(expr: &Expr, stack: bool) -> bool {
+fn is_passed(expr: &Expr, architecture: &Architecture, stack: bool) -> bool {
     match expr {
-        Expr::Register(register) => FUNCTION_ARGUMENTS.contains(register),
+        Expr::Register(register) => architecture.function_arguments.contains(register),
         Expr::Binary(op, left, right) => match (op, &**left, &**right) {
-            (BinaryOp::Add, Expr::Register(Register::Sp), Expr::Const(offset)) => {
-                stack && *offset >= RETURN_ADDRESS_SIZE
+            (BinaryOp::Add, Expr::Register(base), Expr::Const(offset))
+                if *base == architecture.stack_pointer =>
+            {
+                stack && *offset >= architecture.return_address_size
             }
-            _ => is_passed(left, stack) && is_passed(right, stack),
+            _ => is_passed(left, architecture, stack) && is_passed(right, architecture, stack),
         },
-        Expr::Read { address, .. } => is_passed(address, stack),
+        Expr::Read { address, .. } => is_passed(address, architecture, stack),
         _ => true,
     }
 }
@@ -144,7 +147,7 @@ impl Loader<'_> {
             Image::Module(_) => {
                 let symbols = symbols()?;
                 let symbol = symbols.around(linked).ok_or(Unavailable::TooComplex)?;
-                let start = crate::families::address_of(self.image, &symbols, &symbol);
+                let start = address_of(self.image, &symbols, &symbol);
                 Ok(Expr::Symbol(start).plus((linked - symbol.address) as i64))
             }
         }

@@ -1,11 +1,12 @@
 //! Variables as text: `$x$`, `$x$$`, and `$$parms` and its kin.
 
+use rtap_diagnostic::Diagnostic;
 use rtap_ir::format::{Conversion, Flag, Kind};
 use rtap_target::{Shape, Type};
 
 use super::frame::{Knowledge, Role};
 use super::object::MOST_NESTING;
-use super::{Object, Resolved, Unresolved};
+use super::{Object, Resolved, because};
 use crate::site::Scope;
 use crate::{Expr, Part, Resolver, Site};
 
@@ -79,13 +80,13 @@ impl Printer<'_> {
                 self.number(kind, None, object.read(size, signed));
             }
             Shape::Pointer(target) if is_character(&target) => {
-                self.string(object, object.read(8, false), MOST_STRING_BYTES);
+                self.string(object, object.pointer(), MOST_STRING_BYTES);
             }
             Shape::Pointer(target) => match target.bare()?.1 {
                 Shape::Void | Shape::Function | Shape::Pointer(_) => {
-                    self.number(Kind::Pointer, None, object.read(8, false));
+                    self.number(Kind::Pointer, None, object.pointer());
                 }
-                _ if depth > 0 => self.number(Kind::Pointer, None, object.read(8, false)),
+                _ if depth > 0 => self.number(Kind::Pointer, None, object.pointer()),
                 _ => match self.resolver.pointee(object, target) {
                     Ok(pointee) => self.object(&pointee, 0)?,
                     Err(_) => self.text("?"),
@@ -144,7 +145,7 @@ impl Resolver<'_> {
     }
 
     /// `$x$`, or `$x$$` if it is `deep`.
-    pub fn pretty(&self, object: Object, deep: bool) -> Result<Vec<Part>, Unresolved> {
+    pub fn pretty(&self, object: Object, deep: bool) -> Result<Vec<Part>, Diagnostic> {
         let mut printer = self.printer(deep);
         printer.object(&object, 0)?;
         Ok(printer.parts)
@@ -156,7 +157,7 @@ impl Resolver<'_> {
         site: &Site,
         name: &str,
         pretty: Option<bool>,
-    ) -> Result<Vec<Part>, Unresolved> {
+    ) -> Result<Vec<Part>, Diagnostic> {
         let literal = |text: &str| Ok(vec![Part::Literal(text.to_owned())]);
         let roles: &[Role] = match (name, &site.scope) {
             ("name", Scope::Tracepoint(tracepoint)) => return literal(&tracepoint.name),
@@ -165,7 +166,7 @@ impl Resolver<'_> {
             ("provider", Scope::Mark(_, mark)) => return literal(&mark.provider),
             ("name", Scope::Code(_) | Scope::Syscall { .. }) => return literal(&site.function),
             (_, Scope::Empty) => {
-                return Err(Unresolved::new(format!("there is no `$${name}` at {}", site.point))
+                return Err(Diagnostic::error(format!("there is no `$${name}` at {}", site.point))
                     .note("this probe point has no variables"));
             }
             ("parms", _) => &[Role::Parameter],
@@ -173,18 +174,19 @@ impl Resolver<'_> {
             ("vars", _) => &[Role::Parameter, Role::Local],
             ("return", _) if site.returns() => &[Role::Result],
             ("return", _) => {
-                return Err(Unresolved::new("`$$return` exists only in a `.return` probe"));
+                return Err(Diagnostic::error("`$$return` exists only in a `.return` probe"));
             }
             _ => {
-                return Err(Unresolved::new(format!("there is no `$${name}` at {}", site.point))
+                return Err(Diagnostic::error(format!("there is no `$${name}` at {}", site.point))
                     .note("there are $$parms, $$locals, $$vars and $$return"));
             }
         };
         let (frame, mut printer) = (self.frame(site)?, self.printer(pretty == Some(true)));
         if let Knowledge::Nothing(why) = &frame.knowledge {
-            return Err(
-                Unresolved::new(format!("`$${name}` is not known at {}", site.point)).because(why)
-            );
+            return Err(because(
+                Diagnostic::error(format!("`$${name}` is not known at {}", site.point)),
+                why,
+            ));
         }
         for (index, slot) in
             frame.slots.iter().filter(|slot| roles.contains(&slot.role)).enumerate()
@@ -196,7 +198,7 @@ impl Resolver<'_> {
                 Ok(object) => match object.shape()? {
                     Shape::Record { .. } => printer.text("{...}"),
                     Shape::Array { .. } => printer.text("[...]"),
-                    Shape::Pointer(_) => printer.hexadecimal(object.read(8, false)),
+                    Shape::Pointer(_) => printer.hexadecimal(object.pointer()),
                     _ => printer.hexadecimal(self.value(object).map(|reading| reading.value)),
                 },
             }

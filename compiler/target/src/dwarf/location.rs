@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{Expression, Operation, RawLocListEntry as Raw, Reader, constants as dw};
-use rtap_ir::BinaryOp;
-use rtap_ir::x86_64::{RETURN_ADDRESS_SIZE, Register};
+use rtap_ir::{Architecture, BinaryOp, Register};
 
 use super::{Dwarf, Node, Parsed, Position, Value, Variable};
 use rtap_images::bytes::Bytes;
@@ -92,8 +91,8 @@ impl Dwarf {
         let lineage = self.lineage(self.node(variable.die)?)?;
         let node = lineage.having(dw::DW_AT_location);
         if node.entry.has_attr(dw::DW_AT_location) {
-            let machine = Evaluator { dwarf: self, node, position, nested: false };
-            return machine.attribute(dw::DW_AT_location);
+            let evaluator = Evaluator { dwarf: self, node, position, nested: false };
+            return evaluator.attribute(dw::DW_AT_location);
         }
         let node = lineage.having(dw::DW_AT_const_value);
         if let Some(value) = node.entry.attr_value_raw(dw::DW_AT_const_value) {
@@ -120,8 +119,9 @@ impl Dwarf {
             let expression = node.entry.attr_value(dw::DW_AT_location)?.exprloc_value()?;
             expression.operations(node.unit.parsed.encoding()).next().ok()?
         };
+        let architecture = self.elf.architecture();
         matches!(first_step(), Some(Operation::RegisterOffset { register, .. })
-            if Register::from_dwarf(register.0) == Some(Register::Sp))
+            if architecture.dwarf_register(register.0) == Some(architecture.stack_pointer))
     }
 
     /// The lines of its function at which a variable can be read.
@@ -198,6 +198,11 @@ impl Evaluator<'_> {
         self.position.ok_or(Unavailable::OptimisedOut)
     }
 
+    fn register(&self, number: u16) -> Located<Term> {
+        let register = self.dwarf.elf.architecture().dwarf_register(number);
+        register.map(Term::Register).ok_or(Unavailable::VectorRegister)
+    }
+
     fn attribute(&self, name: gimli::DwAt) -> Located<Location> {
         let value = self.node.entry.attr_value(name).ok_or(Unavailable::OptimisedOut)?;
         if let Some(expression) = value.exprloc_value() {
@@ -235,11 +240,13 @@ impl Evaluator<'_> {
 
     fn frame_address(&self) -> Located<Term> {
         if self.at_entry()? {
-            return Ok(Term::Register(Register::Sp).with(BinaryOp::Add, RETURN_ADDRESS_SIZE));
+            let Architecture { stack_pointer, return_address_size, .. } =
+                *self.dwarf.elf.architecture();
+            return Ok(Term::Register(stack_pointer).with(BinaryOp::Add, return_address_size));
         }
         let rule = self.dwarf.frame_address(self.position()?.address);
         let (number, offset) = rule.ok_or(Unavailable::TooComplex)?;
-        Ok(register(number)?.with(BinaryOp::Add, offset))
+        Ok(self.register(number)?.with(BinaryOp::Add, offset))
     }
 
     /// Converts to an integer base type, or to the generic type.
@@ -286,7 +293,7 @@ impl Evaluator<'_> {
         if pieces.is_empty() { finish(outcome, &mut stack) } else { Ok(Location::Pieces(pieces)) }
     }
 
-    /// Does one operation, which may settle the location.
+    /// Does one operation, which may decide the location.
     fn step(
         &self,
         operation: Operation<Bytes>,
@@ -297,7 +304,7 @@ impl Evaluator<'_> {
         let unit = &self.node.unit;
         let term = match operation {
             Operation::Register { register: number } => {
-                return Ok(Some(Location::Value(register(number.0)?)));
+                return Ok(Some(Location::Value(self.register(number.0)?)));
             }
             Operation::StackValue => return Ok(Some(Location::Value(pop()?))),
             Operation::ImplicitValue { data } => return Ok(Some(constant(&data))),
@@ -310,7 +317,7 @@ impl Evaluator<'_> {
                 Term::Address(unit.dwarf.address(&unit.parsed, index)?)
             }
             Operation::RegisterOffset { register: number, offset, base_type } => {
-                self.convert(register(number.0)?.with(Add, offset), base_type)?
+                self.convert(self.register(number.0)?.with(Add, offset), base_type)?
             }
             Operation::FrameOffset { offset } => self.frame_base()?.with(Add, offset),
             Operation::CallFrameCFA => self.frame_address()?,
@@ -361,10 +368,6 @@ impl Evaluator<'_> {
         stack.push(term);
         Ok(None)
     }
-}
-
-fn register(number: u16) -> Located<Term> {
-    Register::from_dwarf(number).map(Term::Register).ok_or(Unavailable::VectorRegister)
 }
 
 fn binary(operation: &Operation<Bytes>) -> Option<BinaryOp> {

@@ -5,16 +5,21 @@
 //! write for DWARF 5. Any other layout gets no index.
 
 use gimli::{EndianSlice, LittleEndian, Reader, Section, constants as dw};
+use rtap_ir::IndexVec;
 use rustc_hash::FxHashMap;
 
 use super::{Dwarf, Linking, UnitId};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
+rtap_ir::id! {
+    struct PathId;
+}
+
 pub(super) struct SourceIndex {
-    paths: Vec<String>,
-    /// Each line table's offset, and its files as indexes of `paths`.
-    tables: Vec<(usize, Vec<u32>)>,
+    paths: IndexVec<PathId, String>,
+    /// Each line table's offset, and its files.
+    tables: Vec<(usize, Vec<PathId>)>,
 }
 
 impl Dwarf {
@@ -36,11 +41,12 @@ impl Dwarf {
             (self.sources.get_or_init(|| self.index_sources()), self.unit_ids(false).ok()?);
         // A linker keeps the units and their line tables in the same order.
         let index = index.as_ref().filter(|index| index.tables.len() == ids.len())?;
-        let accepted: Vec<bool> = index.paths.iter().map(|path| accepts(path)).collect();
+        let accepted: IndexVec<PathId, bool> =
+            index.paths.iter().map(|path| accepts(path)).collect();
         let using = ids
             .into_iter()
             .zip(&index.tables)
-            .filter(|(_, (_, files))| files.iter().any(|&file| accepted[file as usize]));
+            .filter(|(_, (_, files))| files.iter().any(|&file| accepted[file]));
         let using: Vec<(UnitId, usize)> = using.map(|(id, (offset, _))| (id, *offset)).collect();
         let paired = |&(id, offset): &(UnitId, usize)| {
             self.unit(id).is_ok_and(|unit| {
@@ -69,7 +75,7 @@ impl Dwarf {
                 .ok()
         };
         let (mut index, mut known) =
-            (SourceIndex { paths: Vec::new(), tables: Vec::new() }, FxHashMap::default());
+            (SourceIndex { paths: IndexVec::new(), tables: Vec::new() }, FxHashMap::default());
         let mut rest = section;
         while !rest.is_empty() {
             let (offset, length) = (rest.offset_from(section), rest.read_u32().ok()?);
@@ -77,8 +83,8 @@ impl Dwarf {
             let mut paths = Vec::with_capacity(files.len());
             for (folder, name) in files {
                 let (root, within) = (*folders.first()?, *folders.get(folder)?);
-                let path = *known.entry((within, name)).or_insert(index.paths.len() as u32);
-                if path as usize == index.paths.len() {
+                let path = *known.entry((within, name)).or_insert(index.paths.next_idx());
+                if path == index.paths.next_idx() {
                     let within = if folder == 0 { "" } else { string(within)? };
                     index.paths.push(self.join(string(root)?, within, string(name)?));
                 }

@@ -6,7 +6,7 @@ use gimli::{Operation, constants as dw};
 
 use super::{Die, Dwarf, Node, Parsed};
 use crate::types::{MOST_NESTING, Source};
-use crate::{Member, Result, Shape, Tag, Type};
+use crate::{Member, POINTER_SIZE, Result, Shape, Tag, Type};
 
 impl Dwarf {
     /// The type that an entry refers to.
@@ -40,9 +40,11 @@ impl Dwarf {
             | dw::DW_TAG_rvalue_reference_type => Shape::Pointer(ty),
             dw::DW_TAG_unspecified_type if name == "decltype(nullptr)" => Shape::Pointer(ty),
             // A pointer to a data member is its offset, and one to a method is two words.
-            dw::DW_TAG_ptr_to_member_type if !self.refers_to_function(node)? => {
-                Shape::Integer { name: "pointer to member".into(), size: 8, signed: true }
-            }
+            dw::DW_TAG_ptr_to_member_type if !self.refers_to_function(node)? => Shape::Integer {
+                name: "pointer to member".into(),
+                size: POINTER_SIZE.into(),
+                signed: true,
+            },
             dw::DW_TAG_structure_type => record(Tag::Struct, name),
             dw::DW_TAG_class_type => record(Tag::Class, name),
             dw::DW_TAG_union_type => record(Tag::Union, name),

@@ -5,8 +5,8 @@ mod x86_64;
 use std::ops::Range;
 
 use gimli::UnwindTableRow;
-use rtap_images::InstructionSet;
 use rtap_ir::stacks::Rule;
+use rtap_ir::{Architecture, InstructionSet};
 
 /// A rule, and the addresses that it holds for.
 pub type Stretch = (Range<u64>, Rule);
@@ -31,10 +31,10 @@ pub struct Conventions {
 }
 
 /// Those of the running kernel.
-pub const HOST: &Conventions = conventions(InstructionSet::HOST);
+pub const HOST: &Conventions = conventions(Architecture::HOST);
 
-pub const fn conventions(instruction_set: InstructionSet) -> &'static Conventions {
-    match instruction_set {
+pub const fn conventions(architecture: &Architecture) -> &'static Conventions {
+    match architecture.instruction_set {
         InstructionSet::X86_64 => &x86_64::CONVENTIONS,
     }
 }

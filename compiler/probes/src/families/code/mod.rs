@@ -5,7 +5,8 @@ mod no_match;
 
 use std::sync::Arc;
 
-use rtap_syntax::Diagnostic;
+use rtap_diagnostic::Diagnostic;
+use rtap_ir::Architecture;
 use rtap_target::dwarf::{Declaration, Instance, Position, Query, Statement};
 use rtap_target::{Dwarf, Error, Image, Spelling, Symbol, Symbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -31,6 +32,7 @@ pub(super) struct Hit<'a> {
 pub(super) struct Search<'a> {
     pub point: &'a Point<'a>,
     pub image: &'a Image,
+    pub architecture: &'static Architecture,
     /// What resolved points start with, such as `kernel`.
     pub prefix: String,
     pub symbols: Arc<Symbols>,
@@ -71,15 +73,12 @@ impl<'a> Search<'a> {
     ) -> Result<Search<'a>, Diagnostic> {
         let lacks = |error| point.lacks(point.subject(), &error);
         let dwarf = if point.has("kprobe") {
-            let advice = vec!["use kernel.function, which does".to_owned()];
-            Err(Error::Missing {
-                what: "kprobe.function does not read debuginfo".to_owned(),
-                advice,
-            })
+            let what = "kprobe.function does not read debuginfo".to_owned();
+            Err(Error::missing(what, ["use kernel.function, which does"]))
         } else {
             resolver.target.dwarf(image)
         };
-        if let Err(error @ (Error::Corrupt { .. } | Error::Unreadable { .. })) = dwarf {
+        if let Err(error @ Error::Unusable(_)) = dwarf {
             return Err(lacks(error));
         }
         let pattern = point.string(point.subject()).unwrap_or_default();
@@ -89,7 +88,8 @@ impl<'a> Search<'a> {
             Ok(dwarf) if is_by_file => dwarf.while_indexing_sources(read_symbols)?,
             _ => read_symbols()?,
         };
-        Ok(Search { point, image, prefix, symbols, dwarf, units: None })
+        let architecture = resolver.target.architecture();
+        Ok(Search { point, image, architecture, prefix, symbols, dwarf, units: None })
     }
 
     fn is_program(&self) -> bool {

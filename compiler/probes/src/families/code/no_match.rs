@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rtap_syntax::{Diagnostic, similar};
+use rtap_diagnostic::{Diagnostic, similar};
 use rtap_target::Image;
 
 use super::Search;
@@ -102,15 +102,16 @@ impl Search<'_> {
                 let near = similar_files(file.text().trim_matches('*'), &files);
                 return near.into_iter().fold(error, Diagnostic::note);
             }
-            let mut homes = BTreeSet::new();
+            let mut declaring = BTreeSet::new();
             if pattern.name.exact().is_some() {
                 let anywhere = FunctionPattern { file: None, lines: None, ..pattern.clone() };
-                _ = self
-                    .instances(&anywhere, true, |i| _ = homes.insert(i.declaration.file.clone()));
+                _ = self.instances(&anywhere, true, |i| {
+                    _ = declaring.insert(i.declaration.file.clone())
+                });
             }
-            if !homes.is_empty() {
+            if !declaring.is_empty() {
                 return error
-                    .note(format!("it is in {}", list(&Vec::from_iter(homes), MOST_LISTED)));
+                    .note(format!("it is in {}", list(&Vec::from_iter(declaring), MOST_LISTED)));
             }
             let (all, mut names) =
                 (FunctionPattern { name: Wildcard::new("*"), ..pattern.clone() }, BTreeSet::new());
@@ -125,7 +126,8 @@ impl Search<'_> {
         if let Some(call) = call.filter(|_| *self.image == Image::Kernel) {
             let suffix = if self.point.has("return") { ".return" } else { "" };
             let wrapper = format!(
-                "since Linux 4.17 the function is __x64_sys_{call}, which takes only registers"
+                "since Linux 4.17 the function is {}{call}, which takes only registers",
+                self.architecture.syscall_wrapper_prefix
             );
             error = error
                 .note(format!("to probe the system call, use syscall.{call}{suffix}"))

@@ -1,12 +1,12 @@
 //! The arguments of a USDT mark, which its note gives as assembler operands: `-4@-20(%rbp)`.
 
 use rtap_ir::BinaryOp;
-use rtap_ir::x86_64::Register;
+use rtap_ir::x86_64::X86_64;
 use rtap_target::Type;
 use rtap_target::dwarf::Unavailable;
 
-use super::place::Place;
 use crate::Expr;
+use crate::variables::place::Place;
 
 /// The type and the place of each argument. `symbol` gives the address of a name.
 pub(super) fn arguments(
@@ -93,12 +93,14 @@ fn register(name: &str) -> Option<Expr> {
     let numbered = || name.strip_prefix('r')?.trim_end_matches(['d', 'w', 'b']).parse().ok();
     let number =
         NAMES.iter().position(|names| names.contains(&name)).map(|n| n as u16).or_else(numbered)?;
-    let value = Expr::Register(Register::from_dwarf(number)?);
+    let value = Expr::Register(X86_64.dwarf_register(number)?);
     Some(if name.ends_with('h') { value.with(BinaryOp::UnsignedShr, 8) } else { value })
 }
 
 #[cfg(test)]
 mod tests {
+    use rtap_ir::x86_64::{AX, BP, R9};
+
     use super::*;
     use crate::Space;
 
@@ -111,7 +113,7 @@ mod tests {
     #[test]
     fn every_form_of_operand_is_read() {
         let memory = |address| Some(Expr::read(Space::User, 8, address));
-        let [ax, bp, r9] = [Register::Ax, Register::Bp, Register::R9].map(Expr::Register);
+        let [ax, bp, r9] = [AX, BP, R9].map(Expr::Register);
         assert_eq!(read("-4@$-7"), Some(Expr::Const(-7)));
         assert_eq!(read("4@%r9d"), Some(r9.clone()));
         assert_eq!(read("1@%ah"), Some(ax.clone().with(BinaryOp::UnsignedShr, 8)));

@@ -1,14 +1,12 @@
 //! Where the System V calling convention puts arguments and results. It says where a parameter is when
 //! there is only BTF, and at the start of an unoptimised function, whose DWARF holds only later.
 
-use rtap_ir::x86_64::{
-    FLOAT_ARGUMENTS, FUNCTION_ARGUMENTS, RETURN_ADDRESS_SIZE, RETURN_VALUE, RETURN_WORDS, Register,
-};
+use rtap_ir::x86_64::X86_64;
 use rtap_target::dwarf::{Language, Unavailable};
 use rtap_target::{Shape, Type};
 
-use super::place::Place;
 use crate::Expr;
+use crate::variables::place::Place;
 
 enum Class {
     /// So many general registers, or as many words on the stack.
@@ -71,22 +69,21 @@ fn classify(ty: &Type, language: Language) -> Class {
     }
 }
 
-/// The place of each parameter at a function's first instruction, up to the first that is in doubt.
-pub(super) fn parameters<'a>(
-    types: impl IntoIterator<Item = &'a Type>,
+pub(super) fn parameters(
+    types: &[&Type],
     result: &Type,
     language: Language,
 ) -> Vec<Result<Place, Unavailable>> {
-    let mut registers = &FUNCTION_ARGUMENTS[..];
+    let mut registers = X86_64.function_arguments;
     match classify(result, language) {
         // The caller passes the address for the result first.
         Class::Memory(_) => registers = &registers[1..],
         Class::Unknown if language != Language::C => return Vec::new(),
         _ => {}
     }
-    let (mut places, mut floats, mut stack) = (Vec::new(), 0, RETURN_ADDRESS_SIZE);
+    let (mut places, mut floats, mut stack) = (Vec::new(), 0, X86_64.return_address_size);
     let mut on_stack = |words: usize| {
-        let address = Expr::Register(Register::Sp).plus(stack);
+        let address = Expr::Register(X86_64.stack_pointer).plus(stack);
         stack += 8 * words as i64;
         Ok(Place::Memory(address))
     };
@@ -99,7 +96,7 @@ pub(super) fn parameters<'a>(
                 Ok(Place::words(taken.iter().copied().map(Expr::Register)))
             }
             Class::Integer(words) | Class::Memory(words) => on_stack(words),
-            Class::Float if floats < FLOAT_ARGUMENTS => {
+            Class::Float if floats < X86_64.float_arguments => {
                 floats += 1;
                 Err(Unavailable::VectorRegister)
             }
@@ -110,23 +107,11 @@ pub(super) fn parameters<'a>(
     places
 }
 
-/// The place of the result once a function has returned.
 pub(super) fn result(ty: &Type, language: Language) -> Result<Place, Unavailable> {
     match classify(ty, language) {
-        Class::Integer(_) => Ok(Place::words(RETURN_WORDS.map(Expr::Register))),
-        Class::Memory(_) => Ok(Place::Memory(Expr::Register(RETURN_VALUE))),
+        Class::Integer(_) => Ok(Place::words(X86_64.return_words.map(Expr::Register))),
+        Class::Memory(_) => Ok(Place::Memory(Expr::Register(X86_64.return_words[0]))),
         Class::Float => Err(Unavailable::VectorRegister),
         Class::Unknown => Err(Unavailable::TooComplex),
     }
-}
-
-/// The places that fentry, fexit and tracepoints give to values of these types: words in a row.
-pub(super) fn arguments<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<Place> {
-    let mut next = 0;
-    let place = |ty: &Type| {
-        let first = next;
-        next += if ty.size().is_ok_and(|size| size > Some(8)) { 2 } else { 1 };
-        Place::words((first..next).map(Expr::Argument))
-    };
-    types.into_iter().map(place).collect()
 }

@@ -1,19 +1,20 @@
 //! What is particular to the ELF files of x86-64.
 
 use object::elf;
+use rtap_ir::x86_64::X86_64;
 
-/// Where distributions put the system's libraries.
-pub const LIBRARY_FOLDERS: &[&str] = &[
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-    "/usr/local/lib",
-];
+use super::ElfConventions;
 
-pub fn absolute_relocation_size(kind: u32) -> Option<usize> {
+pub(super) static CONVENTIONS: ElfConventions = ElfConventions {
+    architecture: &X86_64,
+    machine: elf::EM_X86_64,
+    name: "x86-64",
+    absolute_relocation_size,
+    stub_size,
+    stub_slots,
+};
+
+fn absolute_relocation_size(kind: u32) -> Option<usize> {
     match kind {
         elf::R_X86_64_64 => Some(8),
         elf::R_X86_64_32 => Some(4),
@@ -22,12 +23,12 @@ pub fn absolute_relocation_size(kind: u32) -> Option<usize> {
 }
 
 /// Not every linker declares the size, and only the stubs of `.plt.got` may be short.
-pub fn stub_size(declared: u64) -> usize {
+fn stub_size(declared: u64) -> usize {
     if declared == 8 { 8 } else { 16 }
 }
 
 /// Each linker puts other instructions before the jump, so it is looked for at every byte.
-pub fn stub_slots(code: &[u8], address: u64) -> Vec<u64> {
+fn stub_slots(code: &[u8], address: u64) -> Vec<u64> {
     const JUMP_THROUGH_RIP: [u8; 2] = [0xff, 0x25];
     const JUMP_SIZE: usize = 6;
     let slot = |(at, jump): (usize, &[u8])| {

@@ -1,0 +1,24 @@
+//! The machines whose ELF files can be read, with a module for what is particular to each.
+
+mod x86_64;
+
+use rtap_ir::Architecture;
+
+/// In bytes. Only 64-bit files are read, whatever their machine.
+pub const POINTER_SIZE: u8 = 8;
+
+pub(super) struct ElfConventions {
+    pub architecture: &'static Architecture,
+    /// Its number in an ELF header.
+    pub machine: u16,
+    /// For messages.
+    pub name: &'static str,
+    /// How many bytes a kind of relocation writes, if it writes a plain address.
+    pub absolute_relocation_size: fn(u32) -> Option<usize>,
+    /// The size of the linkage stubs in a section, given the size that it declares.
+    pub stub_size: fn(u64) -> usize,
+    /// The addresses of the words that a stub may jump through, given its code and its address.
+    pub stub_slots: fn(&[u8], u64) -> Vec<u64>,
+}
+
+pub(super) static KNOWN: [&ElfConventions; 1] = [&x86_64::CONVENTIONS];

@@ -1,0 +1,30 @@
+//! Where calls and USDT marks keep their arguments, with a module for each architecture.
+
+mod x86_64;
+
+use rtap_ir::{Architecture, InstructionSet};
+use rtap_target::Type;
+use rtap_target::dwarf::{Language, Unavailable};
+
+use super::place::Place;
+use crate::Expr;
+
+type Placed = Result<Place, Unavailable>;
+/// Gives the address of a symbol.
+type SymbolAddress<'a> = &'a dyn Fn(&str) -> Option<Expr>;
+
+pub(super) struct ArgumentConventions {
+    /// Given their types and that of the result: the place of each parameter at a function's first
+    /// instruction, up to the first that is in doubt.
+    pub parameters: fn(&[&Type], &Type, Language) -> Vec<Placed>,
+    /// The place of the result once a function has returned.
+    pub result: fn(&Type, Language) -> Placed,
+    /// The type and the place of each argument of a mark, given the assembler operands in its note.
+    pub mark_arguments: fn(&str, SymbolAddress) -> Vec<(Type, Placed)>,
+}
+
+pub(super) fn conventions(architecture: &Architecture) -> &'static ArgumentConventions {
+    match architecture.instruction_set {
+        InstructionSet::X86_64 => &x86_64::CONVENTIONS,
+    }
+}
