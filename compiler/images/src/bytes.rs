@@ -11,33 +11,33 @@ use memmap2::Mmap;
 
 use crate::{Error, Result};
 
-pub type Bytes = EndianReader<LittleEndian, Storage>;
+pub type Bytes = EndianReader<LittleEndian, Backing>;
 
 #[derive(Clone, Debug)]
-pub enum Storage {
+pub enum Backing {
     Mapped(Arc<Mmap>),
     Owned(Arc<Vec<u8>>),
 }
 
-impl Deref for Storage {
+impl Deref for Backing {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         match self {
-            Storage::Mapped(map) => map,
-            Storage::Owned(bytes) => bytes,
+            Backing::Mapped(map) => map,
+            Backing::Owned(bytes) => bytes,
         }
     }
 }
 
 // SAFETY: the bytes lie behind an `Arc`, so neither a move nor a clone changes their address.
 #[expect(unsafe_code, reason = "gimli keeps pointers into the mapping")]
-unsafe impl StableDeref for Storage {}
+unsafe impl StableDeref for Backing {}
 #[expect(unsafe_code, reason = "gimli keeps pointers into the mapping")]
-unsafe impl CloneStableDeref for Storage {}
+unsafe impl CloneStableDeref for Backing {}
 
 pub fn owned(bytes: Vec<u8>) -> Bytes {
-    Bytes::new(Storage::Owned(Arc::new(bytes)), LittleEndian)
+    Bytes::new(Backing::Owned(Arc::new(bytes)), LittleEndian)
 }
 
 /// Opens a regular file. Opening a FIFO would block, and a device may never end.
@@ -76,7 +76,7 @@ pub(crate) fn map(file: &File) -> io::Result<Bytes> {
     // into them.
     #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
     let map = unsafe { Mmap::map(file) }?;
-    Ok(Bytes::new(Storage::Mapped(Arc::new(map)), LittleEndian))
+    Ok(Bytes::new(Backing::Mapped(Arc::new(map)), LittleEndian))
 }
 
 /// `length` bytes from `start`, if there are that many.

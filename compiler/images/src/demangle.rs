@@ -7,8 +7,6 @@ use cpp_demangle::DemangleOptions;
 pub enum Spelling {
     /// `store::find`, for any copy that the compiler made of the function too.
     Source,
-    /// `store::find [clone .cold]`
-    WithClone,
     /// `store::find(int) [clone .cold]`
     WithParameters,
 }
@@ -24,7 +22,6 @@ pub fn demangle(symbol: &str, spelling: Spelling) -> Option<String> {
     let options = DemangleOptions::new().no_return_type();
     let (symbol, options) = match spelling {
         Spelling::Source => (symbol.split('.').next()?, options.no_params()),
-        Spelling::WithClone => (symbol, options.no_params()),
         Spelling::WithParameters => (symbol, options),
     };
     cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
@@ -32,15 +29,14 @@ pub fn demangle(symbol: &str, spelling: Spelling) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::Spelling::{Source, WithClone, WithParameters};
+    use super::Spelling::{Source, WithParameters};
     use super::demangle;
 
     #[test]
-    fn each_spelling_adds_to_the_one_before() {
-        let spelt = [Source, WithClone, WithParameters]
+    fn only_the_longer_spelling_tells_a_clone_from_its_function() {
+        let spelt = [Source, WithParameters]
             .map(|spelling| demangle("_ZN5store4findEi.cold", spelling).unwrap());
-        let expected =
-            ["store::find", "store::find [clone .cold]", "store::find(int) [clone .cold]"];
+        let expected = ["store::find", "store::find(int) [clone .cold]"];
         assert_eq!(spelt, expected);
     }
 

@@ -4,6 +4,7 @@
 //! The files are not trusted: a corrupt one gives an [`Error`]. This crate knows nothing of scripts,
 //! of eBPF, or of what DWARF says.
 
+mod address_names;
 mod btf;
 pub mod bytes;
 mod debuginfo;
@@ -12,13 +13,13 @@ mod demangle;
 mod elf;
 mod error;
 mod kernel;
-mod labels;
 mod linker;
 mod mappings;
 mod names;
 mod programs;
 mod symbols;
 
+pub use address_names::{AddressNames, NamedRange};
 pub use btf::{Btf, BtfKind, BtfMember, BtfRecord, BtfWriter};
 pub use debuginfo::DebugFiles;
 pub use debuginfod::{Debuginfod, Progress};
@@ -26,10 +27,9 @@ pub use demangle::{Spelling, demangle};
 pub use elf::{Elf, Mark, POINTER_SIZE, Section, Segment, Stub, SymbolEntry, SymbolKind};
 pub use error::{Error, Result};
 pub use kernel::{
-    Kallsyms, KallsymsLine, KernelFiles, LoadedModule, Module, Presence, loaded_modules,
+    Kallsyms, KallsymsLine, KernelFiles, KernelModule, LoadedModule, Presence, loaded_modules,
 };
-pub use labels::{Label, Labels};
-pub use linker::{Library, Linker};
+pub use linker::{DynamicLinker, SharedLibrary};
 pub use mappings::Mapping;
 pub use programs::Programs;
-pub use symbols::{Symbol, SymbolId, Symbols};
+pub use symbols::{Symbol, SymbolIndex, Symbols};

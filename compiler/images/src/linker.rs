@@ -12,7 +12,7 @@ use rtap_ir::Architecture;
 use crate::Elf;
 
 /// The dynamic linker of one environment.
-pub struct Linker {
+pub struct DynamicLinker {
     architecture: &'static Architecture,
     /// Those of `LD_LIBRARY_PATH`.
     preferred: Vec<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Linker {
 
 /// A shared library of a program.
 #[derive(Clone, Debug)]
-pub struct Library {
+pub struct SharedLibrary {
     pub path: Arc<Path>,
     /// The paths that the program knows it by.
     pub names: Vec<PathBuf>,
@@ -50,15 +50,15 @@ impl RunPaths {
     }
 }
 
-impl Linker {
+impl DynamicLinker {
     /// `library_path` is the value of `LD_LIBRARY_PATH`.
-    pub fn new(architecture: &'static Architecture, library_path: Option<&OsStr>) -> Linker {
+    pub fn new(architecture: &'static Architecture, library_path: Option<&OsStr>) -> DynamicLinker {
         let settings = ["/etc/ld.so.conf.d/*.conf", "/etc/ld.so.conf"].map(Path::new);
         let settings = settings.into_iter().flat_map(expand).flat_map(fs::read_to_string);
         let settings = settings.collect::<Vec<_>>().join("\n");
         let configured = settings.lines().map(str::trim).filter(|line| line.starts_with('/'));
         let usual = architecture.library_folders.iter().copied();
-        Linker {
+        DynamicLinker {
             architecture,
             preferred: library_path.into_iter().flat_map(env::split_paths).collect(),
             system: configured.chain(usual).map(PathBuf::from).collect(),
@@ -115,7 +115,7 @@ impl Linker {
     }
 
     /// The libraries that a program is linked against, directly or not.
-    pub fn linked_by(&self, program: &Path) -> Vec<Library> {
+    pub fn linked_by(&self, program: &Path) -> Vec<SharedLibrary> {
         let (mut pending, mut seen) = (vec![Arc::<Path>::from(program)], BTreeSet::new());
         let (mut libraries, mut searched) = (Vec::new(), RunPaths::default());
         while let Some(path) = pending.pop() {
@@ -127,7 +127,7 @@ impl Linker {
                 let Some(name) = self.library_with(&searched, needed.as_ref()) else { continue };
                 let Ok(path) = name.canonicalize().map(Arc::<Path>::from) else { continue };
                 pending.push(path.clone());
-                libraries.push(Library { path, names: vec![name] });
+                libraries.push(SharedLibrary { path, names: vec![name] });
             }
         }
         libraries

@@ -9,24 +9,24 @@ use std::{env, fs};
 use rtap_ir::Architecture;
 
 use crate::linker::expand;
-use crate::{Elf, Library, Linker, Mapping};
+use crate::{DynamicLinker, Elf, Mapping, SharedLibrary};
 
 /// The programs of the machine that rtap runs on.
 pub struct Programs {
     /// The folders of `PATH`.
     commands: Vec<PathBuf>,
-    linker: Linker,
+    linker: DynamicLinker,
 }
 
 impl Programs {
     pub fn from_environment(architecture: &'static Architecture) -> Programs {
         Programs {
             commands: env::var_os("PATH").iter().flat_map(env::split_paths).collect(),
-            linker: Linker::new(architecture, env::var_os("LD_LIBRARY_PATH").as_deref()),
+            linker: DynamicLinker::new(architecture, env::var_os("LD_LIBRARY_PATH").as_deref()),
         }
     }
 
-    pub fn linker(&self) -> &Linker {
+    pub fn linker(&self) -> &DynamicLinker {
         &self.linker
     }
 
@@ -73,7 +73,7 @@ impl Programs {
     }
 
     /// The libraries that a process has loaded, wherever it found them.
-    pub fn loaded_by(&self, pid: u32) -> Vec<Library> {
+    pub fn loaded_by(&self, pid: u32) -> Vec<SharedLibrary> {
         let inode_of = |path: &Path| self.identity(path).map(|(inode, _)| inode);
         let mut seen = BTreeSet::from([self.of_process(pid).and_then(|path| inode_of(&path))]);
         let library = |mapping: Mapping| {
@@ -84,7 +84,10 @@ impl Programs {
             let path: Arc<Path> = ways.rfind(|way| inode_of(way) == mapping.inode)?.into();
             let own_name = Elf::open(&path).ok()?.own_name();
             let own_name = own_name.map(|own| mapping.path.with_file_name(own));
-            Some(Library { path, names: own_name.into_iter().chain([mapping.path]).collect() })
+            Some(SharedLibrary {
+                path,
+                names: own_name.into_iter().chain([mapping.path]).collect(),
+            })
         };
         Mapping::of_process(pid).into_iter().filter_map(library).collect()
     }

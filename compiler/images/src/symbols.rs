@@ -10,17 +10,17 @@ use crate::{Spelling, demangle};
 
 rtap_ir::id! {
     /// The position of a symbol in its table.
-    pub struct SymbolId;
+    pub struct SymbolIndex;
 }
 
 /// The symbols of one image, by ascending address.
 pub struct Symbols {
     text: Bytes,
-    rows: IndexVec<SymbolId, Row>,
+    rows: IndexVec<SymbolIndex, SymbolRow>,
     names: NameIndex,
 }
 
-pub(crate) struct Row {
+pub(crate) struct SymbolRow {
     pub address: u64,
     pub size: u32,
     pub name: Range<u32>,
@@ -33,7 +33,7 @@ pub(crate) struct Row {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol<'a> {
-    pub id: SymbolId,
+    pub id: SymbolIndex,
     pub name: &'a str,
     pub address: u64,
     /// 0 if it is not known.
@@ -53,19 +53,19 @@ pub(crate) fn head(name: &[u8]) -> u32 {
 }
 
 impl Symbols {
-    pub(crate) fn new(text: Bytes, mut rows: Vec<Row>) -> Symbols {
+    pub(crate) fn new(text: Bytes, mut rows: Vec<SymbolRow>) -> Symbols {
         // The sort is stable, for the tables whose addresses all read as 0.
         rows.sort_by_key(|row| row.address);
         Symbols { text, rows: rows.into(), names: NameIndex::default() }
     }
 
-    fn name(&self, id: SymbolId) -> &[u8] {
+    fn name(&self, id: SymbolIndex) -> &[u8] {
         let range = &self.rows[id].name;
         self.text.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
 
-    fn get(&self, id: SymbolId) -> Symbol<'_> {
-        let Row { address, size, code, global, indirect, .. } = self.rows[id];
+    fn get(&self, id: SymbolIndex) -> Symbol<'_> {
+        let SymbolRow { address, size, code, global, indirect, .. } = self.rows[id];
         let name = text(self.name(id));
         Symbol { id, name, address, size: size.into(), code, global, indirect }
     }
@@ -89,7 +89,7 @@ impl Symbols {
     pub fn named(&self, name: &str) -> Vec<Symbol<'_>> {
         let name = name.as_bytes();
         let (all, wanted) = (&self.rows, head(name));
-        let is_it = |id: SymbolId| all[id].head == wanted && self.name(id) == name;
+        let is_it = |id: SymbolIndex| all[id].head == wanted && self.name(id) == name;
         let ids = self.names.find(name, all.len(), |id| self.name(id), is_it);
         ids.into_iter().map(|id| self.get(id)).collect()
     }
@@ -113,7 +113,7 @@ impl Symbols {
     /// The symbols at an address.
     pub fn at(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let first = self.rows.raw.partition_point(|row| row.address < address);
-        let ids = (first..self.rows.len()).map(SymbolId::from_usize);
+        let ids = (first..self.rows.len()).map(SymbolIndex::from_usize);
         ids.take_while(move |&id| self.rows[id].address == address).map(|id| self.get(id))
     }
 
@@ -124,8 +124,9 @@ impl Symbols {
 
     /// The function or variable that an address is in. It needs the sizes that an ELF file gives.
     pub fn around(&self, address: u64) -> Option<Symbol<'_>> {
-        let before = &self.rows
-            [..SymbolId::from_usize(self.rows.raw.partition_point(|row| row.address <= address))];
+        let before = &self.rows[..SymbolIndex::from_usize(
+            self.rows.raw.partition_point(|row| row.address <= address),
+        )];
         let symbol = self.get(before.rposition(|row| row.size > 0)?);
         (address - symbol.address < symbol.size).then_some(symbol)
     }

@@ -26,7 +26,7 @@ pub struct Resolver<'t> {
     traced: Traced,
     /// Numbers the guards that need state of their own.
     guards: Cell<i64>,
-    known: variables::Known,
+    known: variables::Answers,
 }
 
 /// What `target()` is, and so what a bare `process` means.
@@ -61,7 +61,7 @@ pub struct Found {
 
 impl<'t> Resolver<'t> {
     pub fn new(target: &'t dyn Target, traced: Traced) -> Resolver<'t> {
-        Resolver { target, traced, guards: Cell::new(0), known: variables::Known::default() }
+        Resolver { target, traced, guards: Cell::new(0), known: variables::Answers::default() }
     }
 }
 

@@ -76,11 +76,11 @@ impl Wildcard {
 pub(crate) struct FunctionPattern {
     pub name: Wildcard,
     pub file: Option<Wildcard>,
-    pub lines: Option<Lines>,
+    pub lines: Option<LinePattern>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Lines {
+pub(crate) enum LinePattern {
     /// `:N`, `:N-M`, `:*`, or a list of those.
     Absolute(Vec<RangeInclusive<u32>>),
     /// `+N`: so many lines after the function's own.
@@ -102,9 +102,9 @@ impl FunctionPattern {
             (Some((file, lines)), _) => {
                 let ranges = lines.split(',').map(range).collect::<Option<_>>();
                 let bad = || format!("\"{lines}\" is not a line: write N, N-M or *");
-                (file, Some(Lines::Absolute(ranges.ok_or_else(bad)?)))
+                (file, Some(LinePattern::Absolute(ranges.ok_or_else(bad)?)))
             }
-            (None, Some((file, count))) => (file, Some(Lines::Relative(count))),
+            (None, Some((file, count))) => (file, Some(LinePattern::Relative(count))),
             (None, None) => (place, None),
         };
         if file.is_empty() {
@@ -123,20 +123,22 @@ fn range(text: &str) -> Option<RangeInclusive<u32>> {
     Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
 }
 
-impl Lines {
+impl LinePattern {
     /// Whether it includes a line of a function that is declared at line `declared`.
     pub fn includes(&self, line: u32, declared: u32) -> bool {
         match self {
-            Lines::Absolute(ranges) => ranges.iter().any(|range| range.contains(&line)),
-            Lines::Relative(count) => line == declared.saturating_add(*count),
+            LinePattern::Absolute(ranges) => ranges.iter().any(|range| range.contains(&line)),
+            LinePattern::Relative(count) => line == declared.saturating_add(*count),
         }
     }
 
     /// The first line that it includes.
     pub fn first(&self, declared: u32) -> u32 {
         match self {
-            Lines::Absolute(ranges) => ranges.iter().map(|range| *range.start()).min().unwrap_or(0),
-            Lines::Relative(count) => declared.saturating_add(*count),
+            LinePattern::Absolute(ranges) => {
+                ranges.iter().map(|range| *range.start()).min().unwrap_or(0)
+            }
+            LinePattern::Relative(count) => declared.saturating_add(*count),
         }
     }
 }
@@ -165,8 +167,8 @@ mod tests {
     #[test]
     fn lines_are_lists_ranges_or_relative() {
         let lines = |text| FunctionPattern::parse(text).map(|pattern| pattern.lines);
-        assert_eq!(lines("f@a.c:3,7-9"), Ok(Some(Lines::Absolute(vec![3..=3, 7..=9]))));
-        assert_eq!(lines("f@a.c+2"), Ok(Some(Lines::Relative(2))));
+        assert_eq!(lines("f@a.c:3,7-9"), Ok(Some(LinePattern::Absolute(vec![3..=3, 7..=9]))));
+        assert_eq!(lines("f@a.c+2"), Ok(Some(LinePattern::Relative(2))));
         assert_eq!(lines("a::f@c++/a.c"), Ok(None));
         assert!(lines("f@a.c:9-7").is_err());
         assert!(lines("@a.c").is_err());

@@ -19,7 +19,7 @@ pub struct Site {
     /// `probemod()`.
     pub module: Arc<str>,
     pub guard: Option<Arc<Guard>>,
-    pub(crate) scope: Scope,
+    pub(crate) scope: VariableSource,
 }
 
 /// A call of a stdlib function. The handler is skipped if it gives 0.
@@ -31,9 +31,9 @@ pub struct Guard {
 
 /// Where a site's variables come from.
 #[derive(Clone, Debug)]
-pub(crate) enum Scope {
+pub(crate) enum VariableSource {
     Empty,
-    Code(Arc<Code>),
+    Code(Arc<ProbedCode>),
     Tracepoint(Arc<Tracepoint>),
     Syscall {
         /// The C prototype of the call, if it is a known one.
@@ -46,7 +46,7 @@ pub(crate) enum Scope {
 
 /// An instruction in a function.
 #[derive(Clone, Debug)]
-pub(crate) struct Code {
+pub(crate) struct ProbedCode {
     pub image: Image,
     /// As the image is linked.
     pub address: u64,
@@ -84,7 +84,14 @@ impl Site {
     /// A site without variables.
     pub(crate) fn new(runs: Runs, point: impl Into<Arc<str>>) -> Site {
         let (function, module) = Default::default();
-        Site { runs, point: point.into(), function, module, guard: None, scope: Scope::Empty }
+        Site {
+            runs,
+            point: point.into(),
+            function,
+            module,
+            guard: None,
+            scope: VariableSource::Empty,
+        }
     }
 
     pub fn kind(&self) -> ProbeKind {
@@ -94,7 +101,7 @@ impl Site {
     pub(crate) fn returns(&self) -> bool {
         use ProbeKind::{Fexit, Kretprobe, SyscallReturn, Uretprobe};
         matches!(self.kind(), Kretprobe | Fexit | SyscallReturn | Uretprobe)
-            && !matches!(self.scope, Scope::Empty)
+            && !matches!(self.scope, VariableSource::Empty)
     }
 
     /// For a `.return` site, the site at the start of the same call.
@@ -109,7 +116,7 @@ impl Site {
             *returns = false;
         }
         if let Runs::Kernel(Event::Syscall { returns, btf_id, .. }) = &mut site.runs
-            && let Scope::Syscall { entry_id, .. } = self.scope
+            && let VariableSource::Syscall { entry_id, .. } = self.scope
         {
             (*returns, *btf_id) = (false, entry_id);
         }
@@ -119,10 +126,10 @@ impl Site {
     /// The image whose types and globals its handler sees.
     pub(crate) fn image(&self) -> Image {
         match &self.scope {
-            Scope::Code(code) => code.image.clone(),
-            Scope::Tracepoint(tracepoint) => tracepoint.image.clone(),
-            Scope::Mark(path, _) => Image::Program(path.clone()),
-            Scope::Empty | Scope::Syscall { .. } => Image::Kernel,
+            VariableSource::Code(code) => code.image.clone(),
+            VariableSource::Tracepoint(tracepoint) => tracepoint.image.clone(),
+            VariableSource::Mark(path, _) => Image::Program(path.clone()),
+            VariableSource::Empty | VariableSource::Syscall { .. } => Image::Kernel,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rtap_images::{Btf, BtfKind, BtfMember, Result};
 
-use crate::types::Source;
+use crate::types::TypeOrigin;
 use crate::{Member, Parameter, Prototype, Shape, Tag, Type};
 
 /// BTF's records as [`Type`]s, which hold on to it.
@@ -20,7 +20,7 @@ pub trait BtfTypes {
 
 impl BtfTypes for Arc<Btf> {
     fn ty(&self, id: u32) -> Type {
-        Type(Source::Btf(self.owner(id).clone(), id))
+        Type(TypeOrigin::Btf(self.owner(id).clone(), id))
     }
 
     fn named(&self, tag: Tag, name: &str) -> Vec<Type> {

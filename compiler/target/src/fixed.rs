@@ -8,7 +8,8 @@ use rtap_images::{BtfWriter, Kallsyms};
 use rtap_ir::{Architecture, x86_64};
 
 use crate::{
-    Btf, Dwarf, Elf, Error, Image, Module, Programs, Result, Subsystems, Symbols, Target, Traceable,
+    Btf, Dwarf, Elf, Error, Image, KernelModule, Programs, Result, Subsystems, Symbols, Target,
+    Traceable,
 };
 
 pub struct Fixed {
@@ -155,7 +156,7 @@ impl Target for Fixed {
         None
     }
 
-    fn modules(&self) -> &[Module] {
+    fn modules(&self) -> &[KernelModule] {
         &[]
     }
 

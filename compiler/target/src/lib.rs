@@ -9,6 +9,8 @@ pub mod dwarf;
 mod fixed;
 mod machine;
 mod memo;
+#[cfg(test)]
+mod tests;
 mod traceable;
 mod tracefs;
 mod types;
@@ -20,8 +22,8 @@ use std::sync::Arc;
 use rtap_ir::Architecture;
 
 pub use rtap_images::{
-    Btf, BtfKind, Elf, Error, Library, Mark, Module, POINTER_SIZE, Presence, Programs, Progress,
-    Result, Spelling, Symbol, SymbolId, Symbols, demangle,
+    Btf, BtfKind, Elf, Error, KernelModule, Mark, POINTER_SIZE, Presence, Programs, Progress,
+    Result, SharedLibrary, Spelling, Symbol, SymbolIndex, Symbols, demangle,
 };
 
 pub use btf::BtfTypes;
@@ -29,7 +31,7 @@ pub use dwarf::Dwarf;
 pub use fixed::Fixed;
 pub use machine::Machine;
 pub use memo::Memo;
-pub use traceable::{Reach, Traceable};
+pub use traceable::{Traceability, Traceable};
 pub use tracefs::Subsystems;
 pub use types::{Member, Parameter, Prototype, Shape, Tag, Type};
 
@@ -54,7 +56,7 @@ pub trait Target {
     fn is_running(&self) -> bool;
     /// A value of the running kernel, by its path under `/proc` or `/sys`.
     fn setting(&self, path: &str) -> Option<String>;
-    fn modules(&self) -> &[Module];
+    fn modules(&self) -> &[KernelModule];
     fn btf(&self, image: &Image) -> Result<Arc<Btf>>;
     fn dwarf(&self, image: &Image) -> Result<Arc<Dwarf>>;
     /// The best symbols that there are. Their addresses may be hidden, but not their order.

@@ -9,8 +9,8 @@ use rtap_ir::Architecture;
 
 use crate::dwarf::Linking;
 use crate::{
-    Btf, Dwarf, Elf, Error, Image, Memo, Module, Programs, Progress, Result, Subsystems, Symbols,
-    Target, Traceable, tracefs,
+    Btf, Dwarf, Elf, Error, Image, KernelModule, Memo, Programs, Progress, Result, Subsystems,
+    Symbols, Target, Traceable, tracefs,
 };
 
 pub struct Machine {
@@ -50,7 +50,7 @@ impl Machine {
         self
     }
 
-    fn new(kernel: KernelFiles, debug: DebugFiles) -> Machine {
+    pub(crate) fn new(kernel: KernelFiles, debug: DebugFiles) -> Machine {
         Machine {
             kernel,
             debug,
@@ -156,7 +156,7 @@ impl Target for Machine {
         Some(self.is_running().then(|| fs::read_to_string(path).ok())??.trim().to_owned())
     }
 
-    fn modules(&self) -> &[Module] {
+    fn modules(&self) -> &[KernelModule] {
         self.kernel.modules()
     }
 

@@ -13,16 +13,16 @@ const FORBIDDEN: [&str; 4] =
     ["__kprobes_text", "__noinstr_text", "__entry_text", "__irqentry_text"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Traceability {
     Ftrace,
     /// It is compiled without the call that ftrace patches.
     Notrace,
     Blacklisted,
 }
 
-pub struct Traceable(Knowledge);
+pub struct Traceable(Evidence);
 
-enum Knowledge {
+enum Evidence {
     /// From the image's own tables, for the addresses of its ELF symbols. Both lists are sorted.
     Tables { calls: Vec<u64>, blacklist: Vec<u64>, forbidden: Vec<Range<u64>> },
     /// From the running kernel.
@@ -51,7 +51,7 @@ impl Traceable {
         let blacklist = table("_kprobe_blacklist", "_kprobe_blacklist").unwrap_or_default();
         let part = |name| between(&format!("{name}_start"), &format!("{name}_end"));
         let forbidden = FORBIDDEN.iter().filter_map(part).collect();
-        Some(Traceable(Knowledge::Tables { calls, blacklist, forbidden }))
+        Some(Traceable(Evidence::Tables { calls, blacklist, forbidden }))
     }
 
     /// From `available_filter_functions` and `kprobes/blacklist`.
@@ -61,12 +61,12 @@ impl Traceable {
             names.map(str::to_owned).collect()
         };
         let (functions, blacklist) = (column(functions, 0), column(blacklist, 1));
-        Traceable(Knowledge::Names { functions, blacklist })
+        Traceable(Evidence::Names { functions, blacklist })
     }
 
-    pub fn reach(&self, function: &Symbol) -> Reach {
+    pub fn reach(&self, function: &Symbol) -> Traceability {
         let (blacklisted, traced) = match &self.0 {
-            Knowledge::Tables { calls, blacklist, forbidden } => {
+            Evidence::Tables { calls, blacklist, forbidden } => {
                 let start = function.address;
                 let call = calls.get(calls.partition_point(|&call| call < start));
                 (
@@ -75,14 +75,14 @@ impl Traceable {
                     call.is_some_and(|call| call - start < function.size),
                 )
             }
-            Knowledge::Names { functions, blacklist } => {
+            Evidence::Names { functions, blacklist } => {
                 (blacklist.contains(function.name), functions.contains(function.name))
             }
         };
         match (blacklisted, traced) {
-            (true, _) => Reach::Blacklisted,
-            (false, true) => Reach::Ftrace,
-            (false, false) => Reach::Notrace,
+            (true, _) => Traceability::Blacklisted,
+            (false, true) => Traceability::Ftrace,
+            (false, false) => Traceability::Notrace,
         }
     }
 }

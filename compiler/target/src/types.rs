@@ -11,10 +11,10 @@ use crate::{Btf, Dwarf, POINTER_SIZE, Result, btf};
 pub(crate) const MOST_NESTING: usize = 64;
 
 #[derive(Clone)]
-pub struct Type(pub(crate) Source);
+pub struct Type(pub(crate) TypeOrigin);
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum TypeOrigin {
     Btf(Arc<Btf>, u32),
     Dwarf(Arc<Dwarf>, Die),
     Made(Arc<Shape>),
@@ -96,7 +96,7 @@ pub struct Prototype {
 
 impl From<Shape> for Type {
     fn from(shape: Shape) -> Type {
-        Type(Source::Made(Arc::new(shape)))
+        Type(TypeOrigin::Made(Arc::new(shape)))
     }
 }
 
@@ -110,14 +110,14 @@ impl Type {
     }
 
     pub fn is_from_dwarf(&self) -> bool {
-        matches!(self.0, Source::Dwarf(..))
+        matches!(self.0, TypeOrigin::Dwarf(..))
     }
 
     pub fn shape(&self) -> Result<Shape> {
         match &self.0 {
-            Source::Btf(btf, id) => btf::shape(btf, *id),
-            Source::Dwarf(dwarf, die) => dwarf.shape(*die),
-            Source::Made(shape) => Ok(Shape::clone(shape)),
+            TypeOrigin::Btf(btf, id) => btf::shape(btf, *id),
+            TypeOrigin::Dwarf(dwarf, die) => dwarf.shape(*die),
+            TypeOrigin::Made(shape) => Ok(Shape::clone(shape)),
         }
     }
 
@@ -157,9 +157,9 @@ impl Type {
     /// The members of a [`Shape::Record`].
     pub fn members(&self) -> Result<Vec<Member>> {
         match &self.0 {
-            Source::Btf(btf, id) => btf::members(btf, *id),
-            Source::Dwarf(dwarf, die) => dwarf.members(*die),
-            Source::Made(_) => Ok(Vec::new()),
+            TypeOrigin::Btf(btf, id) => btf::members(btf, *id),
+            TypeOrigin::Dwarf(dwarf, die) => dwarf.members(*die),
+            TypeOrigin::Made(_) => Ok(Vec::new()),
         }
     }
 
@@ -212,9 +212,9 @@ impl fmt::Debug for Type {
 impl PartialEq for Type {
     fn eq(&self, other: &Type) -> bool {
         match (&self.0, &other.0) {
-            (Source::Btf(a, i), Source::Btf(b, j)) => Arc::ptr_eq(a, b) && i == j,
-            (Source::Dwarf(a, i), Source::Dwarf(b, j)) => Arc::ptr_eq(a, b) && i == j,
-            (Source::Made(a), Source::Made(b)) => a == b,
+            (TypeOrigin::Btf(a, i), TypeOrigin::Btf(b, j)) => Arc::ptr_eq(a, b) && i == j,
+            (TypeOrigin::Dwarf(a, i), TypeOrigin::Dwarf(b, j)) => Arc::ptr_eq(a, b) && i == j,
+            (TypeOrigin::Made(a), TypeOrigin::Made(b)) => a == b,
             _ => false,
         }
     }
@@ -225,9 +225,9 @@ impl Eq for Type {}
 impl Hash for Type {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
-            Source::Btf(_, id) => id.hash(state),
-            Source::Dwarf(_, die) => die.hash(state),
-            Source::Made(shape) => shape.hash(state),
+            TypeOrigin::Btf(_, id) => id.hash(state),
+            TypeOrigin::Dwarf(_, die) => die.hash(state),
+            TypeOrigin::Made(shape) => shape.hash(state),
         }
     }
 }

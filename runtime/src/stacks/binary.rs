@@ -6,12 +6,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use rtap_images::{DebugFiles, Elf, Labels, Mapping, Segment, bytes};
+use rtap_images::{AddressNames, DebugFiles, Elf, Mapping, Segment, bytes};
 
 /// What a [`FileKey`](rtap_ir::stacks::FileKey) is made from.
-pub type Identity = [u32; 4];
+pub type FileIdentity = [u32; 4];
 
-pub fn identity(metadata: &Metadata) -> Identity {
+pub fn identity(metadata: &Metadata) -> FileIdentity {
     let (seconds, nanoseconds) = (metadata.mtime(), metadata.mtime_nsec());
     [metadata.ino() as u32, metadata.size() as u32, seconds as u32, nanoseconds as u32]
 }
@@ -23,7 +23,7 @@ pub fn segments(elf: &Elf) -> Vec<Segment> {
 }
 
 enum Contents {
-    File(File, Identity),
+    File(File, FileIdentity),
     Memory(Arc<Elf>),
 }
 
@@ -32,16 +32,16 @@ pub struct Binary {
     pub path: PathBuf,
     contents: Contents,
     segments: OnceLock<Vec<Segment>>,
-    labels: OnceLock<Labels>,
+    names: OnceLock<AddressNames>,
 }
 
 impl Binary {
-    pub fn new(path: PathBuf, file: File, identity: Identity) -> Binary {
+    pub fn new(path: PathBuf, file: File, identity: FileIdentity) -> Binary {
         Binary::holding(path, Contents::File(file, identity))
     }
 
     fn holding(path: PathBuf, contents: Contents) -> Binary {
-        Binary { path, contents, segments: OnceLock::new(), labels: OnceLock::new() }
+        Binary { path, contents, segments: OnceLock::new(), names: OnceLock::new() }
     }
 
     /// The vDSO, which is the same in every 64-bit process.
@@ -55,7 +55,7 @@ impl Binary {
         Some(Binary::holding(path, Contents::Memory(Arc::new(elf))))
     }
 
-    pub fn identity(&self) -> Option<Identity> {
+    pub fn identity(&self) -> Option<FileIdentity> {
         match self.contents {
             Contents::File(_, identity) => Some(identity),
             Contents::Memory(_) => None,
@@ -92,8 +92,8 @@ impl Binary {
         ends.map_or(0, |(first, last)| (last.address + last.size).saturating_sub(first.address))
     }
 
-    pub fn labels(&self, debug: &DebugFiles) -> &Labels {
-        let read = |elf: Arc<Elf>| Labels::read(&elf, debug.symbols_of(&elf).as_ref());
-        self.labels.get_or_init(|| self.elf().map(read).unwrap_or_default())
+    pub fn names(&self, debug: &DebugFiles) -> &AddressNames {
+        let read = |elf: Arc<Elf>| AddressNames::read(&elf, debug.symbols_of(&elf).as_ref());
+        self.names.get_or_init(|| self.elf().map(read).unwrap_or_default())
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rtap_images::{Elf, Linker, Mapping};
+use rtap_images::{DynamicLinker, Elf, Mapping};
 use rtap_ir::stacks::{FileKey, MAX_NODES, Place, Rule, Step};
 use rustc_hash::FxHashMap;
 
@@ -62,7 +62,7 @@ struct SeenMapping {
 pub struct Files {
     maps: Option<UnwindMaps>,
     target: Option<u32>,
-    linker: Linker,
+    linker: DynamicLinker,
     entries: FxHashMap<FileKey, KnownFile>,
     most_entries: usize,
     nodes: u32,

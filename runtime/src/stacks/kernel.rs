@@ -8,7 +8,7 @@ use rtap_images::{Kallsyms, LoadedModule, loaded_modules};
 use rtap_ir::IndexVec;
 
 use super::architecture::HOST;
-use super::style::{Frame, FrameModule, FrameSymbol};
+use super::style::{FrameModule, FrameSymbol, NamedFrame};
 
 /// What lies between a tracepoint and its BPF program.
 const TRACER_PREFIXES: [&str; 8] = [
@@ -42,10 +42,10 @@ struct AddressTable {
     /// `None` is vmlinux.
     modules: IndexVec<ModuleId, Option<String>>,
     /// By address.
-    entries: Vec<Entry>,
+    entries: Vec<AddressEntry>,
 }
 
-struct Entry {
+struct AddressEntry {
     address: u64,
     /// Its start in [`AddressTable::names`].
     name: u32,
@@ -72,13 +72,13 @@ impl AddressTable {
             let (name, module) = (table.names.len() as u32, table.modules.last_idx());
             table.names.extend_from_slice(line.name);
             table.names.push(0);
-            table.entries.push(Entry { address: line.address, name, module });
+            table.entries.push(AddressEntry { address: line.address, name, module });
         }
         table.entries.sort_by_key(|entry| entry.address);
         table
     }
 
-    fn label(&self, entry: &Entry) -> (&str, Option<&str>) {
+    fn label(&self, entry: &AddressEntry) -> (&str, Option<&str>) {
         (text(c_string(&self.names, entry.name as usize)), self.modules[entry.module].as_deref())
     }
 
@@ -149,9 +149,9 @@ impl KernelSymbols {
         self.checked.is_some() && self.table.entries.is_empty()
     }
 
-    pub fn describe(&mut self, address: u64, after_call: bool) -> Frame {
+    pub fn describe(&mut self, address: u64, after_call: bool) -> NamedFrame {
         self.cover(address);
-        let mut frame = Frame::bare(address);
+        let mut frame = NamedFrame::bare(address);
         if let Some(found) = self.table.find(address.wrapping_sub(after_call.into())) {
             let (offset, size) = (address - found.range.start, found.range.end - found.range.start);
             frame.symbol = Some(FrameSymbol { name: found.name.to_owned(), offset, size });

@@ -13,7 +13,7 @@ use super::kernel::KernelSymbols;
 const MAX_OPEN: usize = 64;
 
 #[derive(Default)]
-pub struct Lines {
+pub struct SourceLines {
     binaries: FxHashMap<FileKey, Option<LineTables>>,
     /// Once looked for: `vmlinux`, and how far the running kernel has been moved from it.
     kernel: Option<Option<(LineTables, u64)>>,
@@ -23,17 +23,17 @@ pub struct Lines {
 type Sections = (DwarfSections<Bytes>, Option<DwarfSections<Bytes>>);
 /// It borrows the sections, as a kernel's million file names would take far more room if each held
 /// on to them.
-type Index<'a> = Context<EndianSlice<'a, LittleEndian>>;
+type LineIndex<'a> = Context<EndianSlice<'a, LittleEndian>>;
 
 self_cell::self_cell! {
     struct LineTables {
         owner: Sections,
         #[not_covariant]
-        dependent: Index,
+        dependent: LineIndex,
     }
 }
 
-impl Lines {
+impl SourceLines {
     pub fn in_binary(
         &mut self,
         key: FileKey,

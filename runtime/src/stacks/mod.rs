@@ -11,6 +11,8 @@ mod kernel;
 mod lines;
 mod prediction;
 mod style;
+#[cfg(test)]
+mod tests;
 mod unwind;
 mod watcher;
 
@@ -23,8 +25,8 @@ use rtap_ir::{Intrinsic, Limits, Op, Program};
 use architecture::HOST;
 use history::AddressHistory;
 use kernel::KernelSymbols;
-use lines::Lines;
-use style::{Frame, FrameModule, FrameSymbol};
+use lines::SourceLines;
+use style::{FrameModule, FrameSymbol, NamedFrame};
 use watcher::Watcher;
 
 pub use files::UnwindMaps;
@@ -39,7 +41,7 @@ pub struct Stacks {
     max_frames: usize,
     debug: DebugFiles,
     kernel: KernelSymbols,
-    lines: Lines,
+    lines: SourceLines,
     watcher: Option<Watcher>,
     /// Kept only if the script names addresses that it has as numbers or text.
     history: Option<AddressHistory>,
@@ -52,7 +54,7 @@ impl Stacks {
             // Records would be lost while a download held up the session.
             debug: DebugFiles::from_environment().without_servers(),
             kernel: KernelSymbols::default(),
-            lines: Lines::default(),
+            lines: SourceLines::default(),
             watcher: None,
             history: None,
         }
@@ -93,7 +95,7 @@ impl Stacks {
         let words = stack.as_chunks().0.iter().skip(HEADER_WORDS as usize);
         let mut words: Vec<u64> = words.map(|word| u64::from_ne_bytes(*word)).collect();
         let mut truncated = flags & stacks::TRUNCATED != 0;
-        let frames: Vec<Frame> = if flags & stacks::USER == 0 {
+        let frames: Vec<NamedFrame> = if flags & stacks::USER == 0 {
             self.kernel.remove_tracer_frames(&mut words);
             // A kretprobe fires in the caller, and fexit before the function has left.
             let function = word(stack, 1) as u64;
@@ -152,9 +154,9 @@ impl Stacks {
         style::text(style, &frames.collect::<Vec<_>>(), truncated)
     }
 
-    fn kernel_frame(&mut self, address: u64, after_call: bool, style: Style) -> Frame {
+    fn kernel_frame(&mut self, address: u64, after_call: bool, style: Style) -> NamedFrame {
         if style == Style::Address {
-            return Frame::bare(address);
+            return NamedFrame::bare(address);
         }
         let mut frame = self.kernel.describe(address, after_call);
         if style.shows_source() {
@@ -165,11 +167,11 @@ impl Stacks {
     }
 
     /// Without the address that it had in its process, a frame shows the one it has in its file.
-    fn user_frame(&mut self, place: Place, address: Option<u64>, style: Style) -> Frame {
+    fn user_frame(&mut self, place: Place, address: Option<u64>, style: Style) -> NamedFrame {
         let Some((key, offset)) = place.in_file().filter(|_| style != Style::Address) else {
-            return Frame::bare(address.unwrap_or(place.0 & !Place::AFTER_CALL));
+            return NamedFrame::bare(address.unwrap_or(place.0 & !Place::AFTER_CALL));
         };
-        let mut frame = Frame::bare(address.unwrap_or(offset.into()));
+        let mut frame = NamedFrame::bare(address.unwrap_or(offset.into()));
         let Some(binary) = self.watcher.as_ref().and_then(|watcher| watcher.binary(key)) else {
             return frame;
         };
@@ -184,11 +186,11 @@ impl Stacks {
             size: binary.size_in_memory(),
         });
         let spelling =
-            if style == Style::Folded { Spelling::WithClone } else { Spelling::WithParameters };
-        frame.symbol = binary.labels(&self.debug).around(inside).map(|label| FrameSymbol {
-            name: label.spell(spelling),
-            offset: inside + before - label.addresses.start,
-            size: label.addresses.end - label.addresses.start,
+            if style == Style::Folded { Spelling::Source } else { Spelling::WithParameters };
+        frame.symbol = binary.names(&self.debug).around(inside).map(|named| FrameSymbol {
+            name: named.spell(spelling),
+            offset: inside + before - named.addresses.start,
+            size: named.addresses.end - named.addresses.start,
         });
         if style.shows_source() {
             frame.source = self.lines.in_binary(key, &binary, inside, &self.debug);

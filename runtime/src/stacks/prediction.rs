@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rtap_images::{Elf, Linker, bytes};
+use rtap_images::{DynamicLinker, Elf, bytes};
 use rtap_ir::Architecture;
 
 fn path(bytes: &[u8]) -> &Path {
@@ -24,16 +24,16 @@ fn listed_in<'a>(environment: &'a [u8], name: &str) -> impl Iterator<Item = &'a 
 }
 
 /// The dynamic linker as the environment of a process sets it up, or as none does.
-pub fn linker_of(process: Option<u32>) -> Linker {
+pub fn linker_of(process: Option<u32>) -> DynamicLinker {
     let environment = process.and_then(|pid| fs::read(format!("/proc/{pid}/environ")).ok());
     let folders = environment.as_ref().and_then(|all| variable(all, "LD_LIBRARY_PATH"));
-    Linker::new(Architecture::HOST, folders.map(OsStr::from_bytes))
+    DynamicLinker::new(Architecture::HOST, folders.map(OsStr::from_bytes))
 }
 
 /// The files that a process may run or load later: those that its command line and `LD_PRELOAD`
 /// name, and those that these name in turn, as a script does in its text and a program in its
 /// strings.
-pub fn named_by(pid: u32, linker: &Linker) -> Vec<PathBuf> {
+pub fn named_by(pid: u32, linker: &DynamicLinker) -> Vec<PathBuf> {
     const MAX_WORDS: usize = 256;
     let read = |name| fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
     let (line, environment) = (read("cmdline"), read("environ"));

@@ -7,7 +7,7 @@ const TRUNCATED: &str = "[truncated]";
 
 /// All that is known of an address.
 #[derive(Debug)]
-pub struct Frame {
+pub struct NamedFrame {
     pub address: u64,
     pub symbol: Option<FrameSymbol>,
     pub module: Option<FrameModule>,
@@ -28,9 +28,9 @@ pub struct FrameModule {
     pub size: u64,
 }
 
-impl Frame {
-    pub fn bare(address: u64) -> Frame {
-        Frame { address, symbol: None, module: None, source: None }
+impl NamedFrame {
+    pub fn bare(address: u64) -> NamedFrame {
+        NamedFrame { address, symbol: None, module: None, source: None }
     }
 
     fn name(&self) -> String {
@@ -81,7 +81,7 @@ impl FrameModule {
     }
 }
 
-pub fn text(style: Style, frames: &[Frame], truncated: bool) -> Vec<u8> {
+pub fn text(style: Style, frames: &[NamedFrame], truncated: bool) -> Vec<u8> {
     let mut parts: Vec<String> = frames.iter().map(|frame| frame_text(style, frame)).collect();
     let text = match style {
         Style::Caller => parts.into_iter().nth(1).unwrap_or_else(|| "0x0 0x0".to_owned()),
@@ -104,7 +104,7 @@ pub fn text(style: Style, frames: &[Frame], truncated: bool) -> Vec<u8> {
     text.into_bytes()
 }
 
-fn frame_text(style: Style, frame: &Frame) -> String {
+fn frame_text(style: Style, frame: &NamedFrame) -> String {
     match (style, &frame.symbol, &frame.source) {
         (Style::Name, ..) => frame.name(),
         (Style::Data, ..) => frame.data(),
@@ -146,9 +146,9 @@ mod tests {
             || Some(FrameModule { path: "/lib/libs.so".into(), offset: 0x1015, size: 0x4000 });
         let symbol = Some(FrameSymbol { name: "a;b".into(), offset: 0x15, size: 0x30 });
         let frames = [
-            Frame { symbol, module: module(), ..Frame::bare(0x7015) },
-            Frame { module: module(), ..Frame::bare(0x7016) },
-            Frame::bare(0x10),
+            NamedFrame { symbol, module: module(), ..NamedFrame::bare(0x7015) },
+            NamedFrame { module: module(), ..NamedFrame::bare(0x7016) },
+            NamedFrame::bare(0x10),
         ];
         String::from_utf8(super::text(style, &frames, truncated)).unwrap()
     }

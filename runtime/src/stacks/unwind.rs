@@ -10,7 +10,7 @@ use super::binary::segments;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// A rule, and the file offset that it holds from.
-pub type Row = (u32, Rule);
+pub type UnwindRow = (u32, Rule);
 
 /// The size of the information, which the time to read it follows.
 pub fn cost(elf: &Elf) -> u64 {
@@ -19,7 +19,7 @@ pub fn cost(elf: &Elf) -> u64 {
 }
 
 /// The rows of a file, in order. The first is at offset 0.
-pub fn rows(elf: &Elf) -> Vec<Row> {
+pub fn rows(elf: &Elf) -> Vec<UnwindRow> {
     let (conventions, mut stretches) = (conventions(elf.architecture()), Vec::new());
     let start_of = |name| elf.section(name).map_or(0, |section| section.addresses().start);
     if let Ok(Some(data)) = elf.data(".eh_frame") {
@@ -62,7 +62,7 @@ pub fn rows(elf: &Elf) -> Vec<Row> {
     rows
 }
 
-fn push(rows: &mut Vec<Row>, row: Row) {
+fn push(rows: &mut Vec<UnwindRow>, row: UnwindRow) {
     rows.pop_if(|last| last.0 == row.0);
     if rows.last().is_none_or(|last| last.1 != row.1) {
         rows.push(row);
@@ -123,9 +123,9 @@ fn add_prologues(elf: &Elf, code_at: CodeAt, stretches: &mut Vec<Stretch>) {
 }
 
 /// The nodes of a table, by their numbers. The rows that do not fit are left out.
-pub fn nodes(mut level: Vec<Row>) -> Vec<Vec<u8>> {
+pub fn nodes(mut level: Vec<UnwindRow>) -> Vec<Vec<u8>> {
     const ROWS: usize = NODE_ROWS as usize;
-    let encode = |rows: &[Row]| {
+    let encode = |rows: &[UnwindRow]| {
         let words = rows.iter().flat_map(|&(offset, rule)| [offset, rule.0]);
         let mut node: Vec<u8> = words.flat_map(u32::to_ne_bytes).collect();
         node.resize(ROWS * 8, 0xff);
@@ -134,7 +134,7 @@ pub fn nodes(mut level: Vec<Row>) -> Vec<Vec<u8>> {
     level.truncate(ROWS.pow(NODE_LEVELS));
     let mut nodes = vec![Vec::new()];
     while level.len() > ROWS {
-        let parent = |rows: &[Row]| {
+        let parent = |rows: &[UnwindRow]| {
             nodes.push(encode(rows));
             (rows[0].0, Rule::new(Step::Node, nodes.len() as u32 - 1, 0))
         };

@@ -27,7 +27,7 @@ const MOST_STEPS: usize = 1000;
 
 rtap_ir::id! {
     /// The position of a type among an image's own. A module's ids continue the kernel's.
-    struct Position;
+    struct TypeIndex;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,12 +89,12 @@ pub struct Btf {
     first_id: u32,
     types: Bytes,
     strings: Bytes,
-    entries: IndexVec<Position, Entry>,
+    entries: IndexVec<TypeIndex, TypeEntry>,
     names: NameIndex,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct TypeEntry {
     kind: BtfKind,
     /// In [`Btf::types`].
     offset: u32,
@@ -144,7 +144,7 @@ impl Btf {
             let info = u32_at(all, offset + 4).unwrap_or(0);
             let (kind, tail) =
                 BtfKind::of(info).ok_or_else(|| corrupt("a BTF type is of an unknown kind"))?;
-            entries.push(Entry { kind, offset: offset as u32 });
+            entries.push(TypeEntry { kind, offset: offset as u32 });
             offset += HEAD_SIZE + tail;
         }
         if offset > all.len() {
@@ -170,11 +170,11 @@ impl Btf {
     }
 
     /// The string section from a type's name on.
-    fn name_onwards(&self, position: Position) -> &[u8] {
+    fn name_onwards(&self, position: TypeIndex) -> &[u8] {
         self.strings_from(u32_at(&self.types, self.entries[position].offset as usize).unwrap_or(0))
     }
 
-    fn id_at(&self, position: Position) -> u32 {
+    fn id_at(&self, position: TypeIndex) -> u32 {
         self.first_id + position.0
     }
 
@@ -192,9 +192,10 @@ impl Btf {
         if let Some(base) = self.base.as_ref().filter(|_| id < self.first_id) {
             return base.record(id);
         }
-        let position = id.checked_sub(self.first_id).map(Position);
-        let &Entry { kind, offset } = (position.and_then(|position| self.entries.get(position)))
-            .ok_or_else(|| Error::corrupt(&self.path, format!("it has no BTF type {id}")))?;
+        let position = id.checked_sub(self.first_id).map(TypeIndex);
+        let &TypeEntry { kind, offset } = (position
+            .and_then(|position| self.entries.get(position)))
+        .ok_or_else(|| Error::corrupt(&self.path, format!("it has no BTF type {id}")))?;
         let (head, rest) = (*self.types)[offset as usize..].split_at(HEAD_SIZE);
         let info = word(head, 1);
         let tail = &rest[..BtfKind::of(info).map_or(0, |(_, size)| size)];
@@ -205,7 +206,7 @@ impl Btf {
     /// The ids of this image's own types of a kind and name.
     pub fn find(&self, kind: BtfKind, name: &str) -> Vec<u32> {
         let name = name.as_bytes();
-        let is_it = |position: Position| {
+        let is_it = |position: TypeIndex| {
             self.entries[position].kind == kind && {
                 let rest = self.name_onwards(position);
                 rest.get(name.len()) == Some(&0) && rest.starts_with(name)

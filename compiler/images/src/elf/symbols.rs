@@ -9,9 +9,9 @@ use object::read::elf::{SectionHeader, Sym, SymbolTable};
 use super::{Elf, Section};
 use crate::Symbols;
 use crate::bytes::{self, c_string};
-use crate::symbols::{Row, head};
+use crate::symbols::{SymbolRow, head};
 
-type Table<'a> = SymbolTable<'a, FileHeader64<Le>>;
+type RawTable<'a> = SymbolTable<'a, FileHeader64<Le>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SymbolKind {
@@ -56,16 +56,16 @@ impl Elf {
         self.tables().flat_map(|table| self.entries(table))
     }
 
-    fn tables(&self) -> impl Iterator<Item = Table<'_>> {
+    fn tables(&self) -> impl Iterator<Item = RawTable<'_>> {
         let tables = self.file().map(|it| [*it.elf_symbol_table(), *it.elf_dynamic_symbol_table()]);
         tables.into_iter().flatten().filter(|table| !table.is_empty())
     }
 
-    fn strings_of(&self, table: &Table) -> Option<&Section> {
+    fn strings_of(&self, table: &RawTable) -> Option<&Section> {
         self.sections.get(table.string_section().0)
     }
 
-    fn entries<'a>(&'a self, table: Table<'a>) -> impl Iterator<Item = SymbolEntry<'a>> {
+    fn entries<'a>(&'a self, table: RawTable<'a>) -> impl Iterator<Item = SymbolEntry<'a>> {
         let strings =
             self.strings_of(&table).and_then(|it| it.header.data(Le, self.contents()).ok());
         table.enumerate().filter_map(move |(index, symbol)| {
@@ -89,7 +89,7 @@ impl Elf {
 
     fn read_symbols(&self) -> Option<Symbols> {
         let table = self.tables().next()?;
-        let row = |entry: SymbolEntry| Row {
+        let row = |entry: SymbolEntry| SymbolRow {
             address: entry.address,
             size: entry.size as u32,
             name: entry.name_start..entry.name_start.saturating_add(entry.name.len() as u32),

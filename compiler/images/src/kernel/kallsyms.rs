@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use crate::bytes::{self, Bytes, text};
-use crate::symbols::{Row, head};
+use crate::symbols::{SymbolRow, head};
 use crate::{Result, Symbols};
 
 const ADDRESS_DIGITS: usize = 16;
@@ -51,8 +51,8 @@ impl<'a> KallsymsLine<'a> {
         matches!(self.kind, b't' | b'T' | b'w' | b'W')
     }
 
-    fn row(&self) -> Row {
-        Row {
+    fn row(&self) -> SymbolRow {
+        SymbolRow {
             address: self.address,
             size: 0,
             name: self.name_start as u32..(self.name_start + self.name.len()) as u32,
@@ -90,7 +90,7 @@ impl Kallsyms {
     /// The symbols of a module, or of vmlinux, if any are listed.
     pub fn symbols(&self, module: Option<&str>) -> Option<&Arc<Symbols>> {
         let tables = self.tables.get_or_init(|| {
-            let mut rows = FxHashMap::<&[u8], Vec<Row>>::default();
+            let mut rows = FxHashMap::<&[u8], Vec<SymbolRow>>::default();
             self.lines().for_each(|line| rows.entry(line.module).or_default().push(line.row()));
             let table = |rows| Arc::new(Symbols::new(self.text.clone(), rows));
             rows.into_iter().map(|(module, rows)| (module.into(), table(rows))).collect()

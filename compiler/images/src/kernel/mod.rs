@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 pub use kallsyms::{Kallsyms, KallsymsLine};
-pub use modules::{LoadedModule, Module, Presence, loaded_modules};
+pub use modules::{KernelModule, LoadedModule, Presence, loaded_modules};
 
 use crate::debuginfo::Wanted;
 use crate::{DebugFiles, Elf, Error, Result, elf};
@@ -19,7 +19,7 @@ const MODULES: &str = "/lib/modules";
 pub struct KernelFiles {
     release: String,
     running: bool,
-    modules: OnceLock<Vec<Module>>,
+    modules: OnceLock<Vec<KernelModule>>,
 }
 
 fn running_release() -> String {
@@ -59,7 +59,7 @@ impl KernelFiles {
     }
 
     /// Sorted by name.
-    pub fn modules(&self) -> &[Module] {
+    pub fn modules(&self) -> &[KernelModule] {
         let loaded = || if self.running { loaded_modules() } else { Vec::new() };
         self.modules.get_or_init(|| modules::list(&self.folder(), &loaded()))
     }

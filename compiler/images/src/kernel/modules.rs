@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
-pub struct Module {
+pub struct KernelModule {
     /// With `_` for any `-`.
     pub name: Arc<str>,
     pub presence: Presence,
@@ -21,7 +21,7 @@ pub enum Presence {
     Installed,
 }
 
-impl Module {
+impl KernelModule {
     /// Its place in the source tree, such as `fs/xfs/xfs`.
     pub fn source(&self) -> Option<&str> {
         Some(self.file.as_deref()?.strip_prefix("kernel/")?.rsplit_once(".ko")?.0)
@@ -54,7 +54,7 @@ fn parse_loaded(listing: &str) -> Vec<LoadedModule> {
 }
 
 /// The modules under `folder`, and those that are loaded, sorted by name.
-pub(super) fn list(folder: &Path, loaded: &[LoadedModule]) -> Vec<Module> {
+pub(super) fn list(folder: &Path, loaded: &[LoadedModule]) -> Vec<KernelModule> {
     let mut modules = BTreeMap::new();
     let lists = [
         ("modules.order", Presence::Installed),
@@ -67,11 +67,12 @@ pub(super) fn list(folder: &Path, loaded: &[LoadedModule]) -> Vec<Module> {
             let base = file.rsplit('/').next().unwrap_or_default();
             let Some((stem, _)) = base.rsplit_once(".ko") else { continue };
             let name: Arc<str> = stem.replace('-', "_").into();
-            modules.insert(name.clone(), Module { name, presence, file: Some(file.to_owned()) });
+            modules
+                .insert(name.clone(), KernelModule { name, presence, file: Some(file.to_owned()) });
         }
     }
     for LoadedModule { name, .. } in loaded {
-        let unlisted = Module { name: name.clone(), presence: Presence::Loaded, file: None };
+        let unlisted = KernelModule { name: name.clone(), presence: Presence::Loaded, file: None };
         modules.entry(name.clone()).or_insert(unlisted).presence = Presence::Loaded;
     }
     modules.into_values().collect()

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, KernelAddress};
-use rtap_target::{BtfKind, Image, Presence, Reach, Symbol, SymbolId};
+use rtap_target::{BtfKind, Image, Presence, Symbol, SymbolIndex, Traceability};
 use rustc_hash::FxHashMap;
 
-use super::Outcome;
-use super::code::{Hit, Search};
+use super::Matches;
+use super::code::{CodeSearch, Hit};
 use crate::pattern::{FunctionPattern, Wildcard};
 use crate::point::{Point, quoted};
-use crate::site::{Code, Scope, address_of};
+use crate::site::{ProbedCode, VariableSource, address_of};
 use crate::{Found, Resolver, Runs, Site};
 
 const SOURCE_MOVES: &str = include_str!("../../data/source-moves.txt");
@@ -46,7 +46,7 @@ impl Resolver<'_> {
             Presence::BuiltIn => pattern.text() != "*",
             Presence::Installed => pattern.exact().is_some() || !self.target.is_running(),
         });
-        let part = |module: &rtap_target::Module| {
+        let part = |module: &rtap_target::KernelModule| {
             let (name, built_in) = (module.name.clone(), module.presence == Presence::BuiltIn);
             let image = if built_in { Image::Kernel } else { Image::Module(name.clone()) };
             KernelImage {
@@ -84,7 +84,7 @@ impl KernelImage {
     }
 }
 
-pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let (pattern, parts) = (point.pattern()?, resolver.kernel_parts(point)?);
     let (mut found, mut failure) = (Found::default(), None);
     for part in &parts {
@@ -107,7 +107,7 @@ fn sites_in(
     part: &KernelImage,
     pattern: Option<&FunctionPattern>,
     explain: bool,
-) -> Outcome {
+) -> Matches {
     let prefix = match (point.has("kprobe"), point.has("module")) {
         (false, false) => "kernel".to_owned(),
         (false, true) => format!("module({})", quoted(&part.name)),
@@ -115,7 +115,7 @@ fn sites_in(
         (true, true) => format!("kprobe.module({})", quoted(&part.name)),
     };
     let owns = |file: &str| part.owns(file);
-    let mut search = Search::new(resolver, point, &part.image, prefix)?;
+    let mut search = CodeSearch::new(resolver, point, &part.image, prefix)?;
     search.units = part.built_in.is_some().then_some(&owns);
     let mut found = attach(resolver, &search, part, pattern)?;
     if let Some(pattern) = pattern.filter(|_| found.is_empty()) {
@@ -130,10 +130,10 @@ fn sites_in(
 /// Tries the new path of a source file that has moved.
 fn attach_moved(
     resolver: &Resolver,
-    search: &Search,
+    search: &CodeSearch,
     part: &KernelImage,
     pattern: &FunctionPattern,
-) -> Outcome {
+) -> Matches {
     let (Some(file), None) = (&pattern.file, &pattern.lines) else { return Ok(Found::default()) };
     for row in SOURCE_MOVES.lines().filter(|line| !line.starts_with('#')) {
         let [old, new, since] = row.split_whitespace().collect::<Vec<_>>()[..] else { continue };
@@ -155,17 +155,17 @@ fn attach_moved(
 }
 
 /// What is known of a symbol that has sites in it.
-struct Host {
+struct HostSymbol {
     address: KernelAddress,
-    reach: Reach,
+    reach: Traceability,
 }
 
 fn attach(
     resolver: &Resolver,
-    search: &Search,
+    search: &CodeSearch,
     part: &KernelImage,
     pattern: Option<&FunctionPattern>,
-) -> Outcome {
+) -> Matches {
     let (target, point, symbols) = (resolver.target, search.point, &*search.symbols);
     let (returns, exact) = (point.has("return"), pattern.is_none_or(|p| p.name.exact().is_some()));
     let no_kprobes = resolver.lacks_option("CONFIG_KPROBES");
@@ -175,9 +175,10 @@ fn attach(
     // Without debuginfo the list comes from the kernel, and is slow to get. One name is just tried.
     let traceable =
         (search.dwarf.is_ok() || !exact).then(|| target.traceable(&part.image)).flatten();
-    let reach = |symbol: &Symbol| traceable.as_ref().map_or(Reach::Ftrace, |all| all.reach(symbol));
+    let reach =
+        |symbol: &Symbol| traceable.as_ref().map_or(Traceability::Ftrace, |all| all.reach(symbol));
     let init_code = LazyCell::new(|| {
-        let id = |name| symbols.named(name).first().map_or(SymbolId(0), |symbol| symbol.id);
+        let id = |name| symbols.named(name).first().map_or(SymbolIndex(0), |symbol| symbol.id);
         id("_sinittext")..id("_einittext")
     });
     let is_freed = |symbol: &Symbol| match &search.dwarf {
@@ -189,7 +190,8 @@ fn attach(
     // Only debuginfo says which functions are those of a built-in module.
     let by_prefix = part.built_in.is_some() && search.dwarf.is_err() && !exact;
 
-    let (mut found, mut hosts) = (Found::default(), FxHashMap::<SymbolId, Option<Host>>::default());
+    let (mut found, mut hosts) =
+        (Found::default(), FxHashMap::<SymbolIndex, Option<HostSymbol>>::default());
     search.run(pattern, &mut |hit: Hit| {
         // The body of a weak function that was overridden has no symbol, and never runs.
         let Some(symbol) = hit.symbol else { return };
@@ -197,11 +199,11 @@ fn attach(
             return;
         }
         let host = hosts.entry(symbol.id).or_insert_with(|| {
-            (!symbol.is_marker() && !is_freed(&symbol)).then(|| Host {
+            (!symbol.is_marker() && !is_freed(&symbol)).then(|| HostSymbol {
                 address: address_of(&part.image, symbols, &symbol),
                 // The kernel judges a piece such as `name.cold` by the function that it came from.
                 reach: match (reach(&symbol), symbols.named(symbol.source_name()).first()) {
-                    (Reach::Notrace, Some(whole)) if symbol.is_fragment() => reach(whole),
+                    (Traceability::Notrace, Some(whole)) if symbol.is_fragment() => reach(whole),
                     (own, _) => own,
                 },
             })
@@ -211,8 +213,8 @@ fn attach(
         let starts = address.offset == 0 && !symbol.is_fragment();
         let as_declared = hit.is_entry && starts && !symbol.is_clone();
         let event = match host.reach {
-            Reach::Blacklisted => Err("the kernel forbids probes in it"),
-            Reach::Notrace if !anywhere => Err("it is in code that is compiled without tracing (notrace)"),
+            Traceability::Blacklisted => Err("the kernel forbids probes in it"),
+            Traceability::Notrace if !anywhere => Err("it is in code that is compiled without tracing (notrace)"),
             _ if no_kprobes || point.needs.typed_arguments => {
                 let usable = as_declared && address.duplicate.is_none();
                 usable.then(|| trampoline(resolver, part, symbol.name, returns)).flatten().ok_or(
@@ -223,7 +225,7 @@ fn attach(
                     },
                 )
             }
-            reach => Ok(Event::Kprobe { address, entry: starts && reach == Reach::Ftrace, returns }),
+            reach => Ok(Event::Kprobe { address, entry: starts && reach == Traceability::Ftrace, returns }),
         };
         let as_declared = as_declared && (hit.position.is_some() || host.address.duplicate.is_none());
         let (image, address, position) = (part.image.clone(), hit.address, hit.position);
@@ -234,7 +236,7 @@ fn attach(
                 function: hit.function,
                 module: part.name.clone(),
                 guard: None,
-                scope: Scope::Code(Arc::new(Code { image, address, position, as_declared })),
+                scope: VariableSource::Code(Arc::new(ProbedCode { image, address, position, as_declared })),
             }),
             Err(why) if hit.is_entry => found.skipped.push(format!("{}: {why}", hit.function)),
             Err(why) => found.skipped.push(format!("{} in {}: {why}", hit.function, symbol.name)),

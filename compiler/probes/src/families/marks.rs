@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rtap_target::Image;
 
-use super::Outcome;
+use super::Matches;
 use crate::pattern::Wildcard;
 use crate::point::{Point, list, quoted};
-use crate::site::Scope;
+use crate::site::VariableSource;
 use crate::{Resolver, Site};
 
-pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let written = point.string("mark").unwrap_or_default();
     // DTrace spells `__` as `-`.
     let names = [Wildcard::new(&written), Wildcard::new(&written.replace('-', "__"))];
@@ -33,7 +33,7 @@ pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
             let site = program.site(mark.address, semaphore.unwrap_or(0), false, text.into());
             let around = program.elf.symbols().function_around(mark.address);
             let function = around.map_or("", |symbol| symbol.source_name()).into();
-            let scope = Scope::Mark(program.path.clone(), Arc::new(mark));
+            let scope = VariableSource::Mark(program.path.clone(), Arc::new(mark));
             sites.extend(site.map(|site| Site { function, scope, ..site }));
         }
     }

@@ -22,8 +22,8 @@ use crate::pattern::Wildcard;
 use crate::point::Point;
 use crate::{Found, Needs, Resolver};
 
-type Outcome = Result<Found, Diagnostic>;
-type Provider = fn(&Resolver, &Point) -> Outcome;
+type Matches = Result<Found, Diagnostic>;
+type Provider = fn(&Resolver, &Point) -> Matches;
 
 /// Components are joined by `.`, `|` gives a choice, and `[]` makes a component optional. An argument
 /// is a string `(S)` or a number `(N)`.

@@ -4,7 +4,7 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, PerfEvent, Sampling};
 use rtap_target::Image;
 
-use super::Outcome;
+use super::Matches;
 use crate::point::Point;
 use crate::site::address_of;
 use crate::{Resolver, Runs, Site};
@@ -37,14 +37,14 @@ fn positive(point: &Point, name: &str) -> Result<Option<u64>, Diagnostic> {
     }
 }
 
-pub(super) fn profile(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn profile(resolver: &Resolver, point: &Point) -> Matches {
     let rate = positive(point, "hz")?.unwrap_or_else(|| resolver.ticks_per_second());
     let sampling = Sampling::Frequency(rate);
     let clock = PerfEvent::Counter { kind: TYPE_SOFTWARE, config: CPU_CLOCK, sampling };
     Ok(vec![site(point, clock)].into())
 }
 
-pub(super) fn counter(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn counter(resolver: &Resolver, point: &Point) -> Matches {
     let place = |shapes: &str, step: usize| {
         let mut choices = shapes.split('.').nth(step).unwrap_or_default().split('|');
         choices.position(|choice| choice == point.steps[step].0).unwrap_or(0) as u64
@@ -85,7 +85,7 @@ pub(super) fn counter(resolver: &Resolver, point: &Point) -> Outcome {
     Ok(guarded.collect::<Vec<_>>().into())
 }
 
-pub(super) fn watchpoint(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn watchpoint(resolver: &Resolver, point: &Point) -> Matches {
     let (mut symbol, mut offset, mut size) = (None, point.number("data").unwrap_or(0) as u64, 1);
     if let Some(name) = point.string("data") {
         let symbols =

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use rtap_ir::{Event, UserAddress};
 use rtap_target::Image;
 
-use super::Outcome;
-use super::code::{Hit, Search};
-use super::programs::Program;
+use super::Matches;
+use super::code::{CodeSearch, Hit};
+use super::programs::ProbedFile;
 use crate::pattern::Wildcard;
 use crate::point::{Point, quoted};
-use crate::site::{Code, Scope};
+use crate::site::{ProbedCode, VariableSource};
 use crate::{Found, Resolver, Runs, Site};
 
 /// The dynamic linker and the kernel jump to these. What a return probe would take for the return
@@ -21,7 +21,7 @@ const NEVER_CALLED: [&str; 4] = ["_start", "_dl_start_user", "_dl_runtime_*", "_
 const RETURN_SENSITIVE: [&str; 8] =
     ["setjmp", "sigsetjmp", "vfork", "libc_vfork", "getcontext", "swapcontext", "dlsym", "dlvsym"];
 
-impl Program {
+impl ProbedFile {
     pub(super) fn site(
         &self,
         address: u64,
@@ -50,13 +50,13 @@ impl Program {
     }
 }
 
-pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let (pattern, programs) = (point.pattern()?, resolver.programs(point)?);
     let (mut found, mut failure) = (Found::default(), None);
     for program in &programs {
         let image = Image::Program(program.path.clone());
         let searched =
-            Search::new(resolver, point, &image, program.prefix.clone()).and_then(|search| {
+            CodeSearch::new(resolver, point, &image, program.prefix.clone()).and_then(|search| {
                 search.run(pattern.as_ref(), &mut |hit| {
                     attach(resolver, &search, program, hit, &mut found)
                 })?;
@@ -74,7 +74,13 @@ pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
     }
 }
 
-fn attach(resolver: &Resolver, search: &Search, program: &Program, hit: Hit, found: &mut Found) {
+fn attach(
+    resolver: &Resolver,
+    search: &CodeSearch,
+    program: &ProbedFile,
+    hit: Hit,
+    found: &mut Found,
+) {
     let (returns, name) = (search.point.has("return"), &hit.function);
     if hit.is_entry && search.symbols.at(hit.address).any(|symbol| symbol.indirect) {
         let why = "it is an IFUNC, which only picks an implementation when the program starts";
@@ -88,24 +94,29 @@ fn attach(resolver: &Resolver, search: &Search, program: &Program, hit: Hit, fou
     }
     let as_declared = hit.is_entry && hit.symbol.is_none_or(|symbol| !symbol.is_clone());
     let (image, address, position) = (search.image.clone(), hit.address, hit.position);
-    let mut code = Code { image, address, position, as_declared };
+    let mut code = ProbedCode { image, address, position, as_declared };
     if let (Ok(dwarf), Some(start)) = (&search.dwarf, position)
         && hit.is_entry
         && !returns
         && resolver.needs_prologue(&code)
         && let Ok(later) = dwarf.after_prologue(start)
     {
-        code = Code { address: later.address, position: Some(later), as_declared: false, ..code };
+        code = ProbedCode {
+            address: later.address,
+            position: Some(later),
+            as_declared: false,
+            ..code
+        };
     }
     let site = program.site(code.address, 0, returns, hit.point);
     found.sites.extend(site.map(|site| Site {
         function: hit.function,
-        scope: Scope::Code(Arc::new(code)),
+        scope: VariableSource::Code(Arc::new(code)),
         ..site
     }));
 }
 
-pub(super) fn stubs(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn stubs(resolver: &Resolver, point: &Point) -> Matches {
     let pattern = Wildcard::new(&point.string("plt").unwrap_or("*".into()));
     let (returns, mut names, mut found) = (point.has("return"), Vec::new(), Found::default());
     for program in resolver.programs(point)? {
@@ -118,8 +129,8 @@ pub(super) fn stubs(resolver: &Resolver, point: &Point) -> Outcome {
                 let suffix = if returns { ".return" } else { "" };
                 let text = format!("{}.plt({}){suffix}", program.prefix, quoted(&stub.name));
                 let (image, address) = (Image::Program(program.path.clone()), stub.address);
-                let code = Code { image, address, position: None, as_declared: false };
-                let scope = Scope::Code(Arc::new(code));
+                let code = ProbedCode { image, address, position: None, as_declared: false };
+                let scope = VariableSource::Code(Arc::new(code));
                 let site = program.site(address, 0, returns, text.into());
                 found.sites.extend(site.map(|site| Site {
                     function: stub.name.into(),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 
-use super::Outcome;
+use super::Matches;
 use crate::point::Point;
-use crate::site::Scope;
+use crate::site::VariableSource;
 use crate::{Guard, Resolver, Runs, Site, Traced};
 
 /// A set of processes: the start of the resolved point, and the guard's arguments.
@@ -27,14 +27,14 @@ fn guarded(site: &Site, point: &Arc<str>, function: &'static str, args: Vec<i64>
     Site { point: point.clone(), guard: Some(Arc::new(Guard { function, args })), ..site.clone() }
 }
 
-pub(super) fn syscalls(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn syscalls(resolver: &Resolver, point: &Point) -> Matches {
     let site = resolver.syscall_site(point, None, point.has("return"), None)?;
     let subjects = subjects(resolver, point)?.into_iter();
     let sites = subjects.map(|(text, args)| guarded(&site, &text, "__guard_process", args));
     Ok(sites.collect::<Vec<_>>().into())
 }
 
-pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Matches {
     let tracepoint = |name: &str| {
         let btf_id = Some(resolver.tracepoint_id(point, name)?);
         Ok(Site::new(Runs::Kernel(Event::Tracepoint { name: name.into(), btf_id }), ""))
@@ -42,7 +42,7 @@ pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Outcome {
     let syscall = |returns| {
         resolver
             .syscall_site(point, None, returns, None)
-            .map(|site| Site { scope: Scope::Empty, ..site })
+            .map(|site| Site { scope: VariableSource::Empty, ..site })
     };
     let (thread, mut sites) = (point.has("thread"), Vec::new());
     for (text, identity) in subjects(resolver, point)? {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_target::{Elf, Library};
+use rtap_target::{Elf, SharedLibrary};
 
 use crate::pattern::Wildcard;
 use crate::point::{Point, quoted};
@@ -21,7 +21,7 @@ pub(super) struct Executable {
 }
 
 /// A file to put uprobes in.
-pub(super) struct Program {
+pub(super) struct ProbedFile {
     pub path: Arc<Path>,
     pub elf: Arc<Elf>,
     /// What its resolved points start with.
@@ -93,7 +93,7 @@ impl Resolver<'_> {
     }
 
     /// The files that a point's uprobes go in. One that is no program is an error, unless another is.
-    pub(super) fn programs(&self, point: &Point) -> Result<Vec<Program>, Diagnostic> {
+    pub(super) fn programs(&self, point: &Point) -> Result<Vec<ProbedFile>, Diagnostic> {
         let (mut programs, mut failure) = (Vec::new(), None);
         for executable in self.executables(point)? {
             let library = point.string("library");
@@ -110,7 +110,7 @@ impl Resolver<'_> {
                 let is_shared = library.is_some() || executable.pid.is_some();
                 let guard = is_shared.then(|| executable.running_guard()).flatten();
                 match self.target.program(&path) {
-                    Ok(elf) => programs.push(Program { path, elf, prefix, guard }),
+                    Ok(elf) => programs.push(ProbedFile { path, elf, prefix, guard }),
                     Err(error) => failure = failure.or(Some(point.lacks("process", &error))),
                 }
             }
@@ -127,7 +127,7 @@ impl Resolver<'_> {
     fn libraries(&self, executable: &Executable, name: &str) -> Vec<Arc<Path>> {
         let Some(programs) = self.target.programs() else { return Vec::new() };
         let pattern = Wildcard::new(name);
-        let matching = |libraries: Vec<Library>| {
+        let matching = |libraries: Vec<SharedLibrary>| {
             let is_match = |name: &PathBuf| pattern.matches_path(&name.to_string_lossy());
             let found = libraries.into_iter().filter(|library| library.names.iter().any(is_match));
             let paths: BTreeSet<_> = found.map(|library| library.path).collect();

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use rtap_ir::Trigger;
 
-use super::Outcome;
+use super::Matches;
 use crate::point::Point;
 use crate::{Resolver, Runs, Site};
 
 const SECOND: u64 = 1_000_000_000;
 const SHORTEST_PERIOD: u64 = 100_000;
 
-pub(super) fn boundary(_: &Resolver, point: &Point) -> Outcome {
+pub(super) fn boundary(_: &Resolver, point: &Point) -> Matches {
     let name = point.steps[0].0;
     let user = |trigger| Runs::User { trigger, sequence: point.number(name).unwrap_or(0) };
     let runs = match name {
@@ -23,7 +23,7 @@ pub(super) fn boundary(_: &Resolver, point: &Point) -> Outcome {
     Ok(vec![Site::new(runs, point.to_string())].into())
 }
 
-pub(super) fn timer(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn timer(resolver: &Resolver, point: &Point) -> Matches {
     let unit = point.steps[1].0;
     let count = point.number(unit).and_then(|count| u64::try_from(count).ok()).unwrap_or(0);
     if count == 0 {

@@ -6,12 +6,12 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 use rtap_ir::abi::DISPATCH_SLOTS;
 
-use super::Outcome;
+use super::Matches;
 use crate::point::Point;
-use crate::site::Scope;
+use crate::site::VariableSource;
 use crate::{Resolver, Runs, Site};
 
-pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let number = point.number("__syscall");
     if number.is_some_and(|number| !(0..DISPATCH_SLOTS.into()).contains(&number)) {
         return Err(point.error("__syscall", "no system call has this number"));
@@ -42,7 +42,7 @@ impl Resolver<'_> {
         let btf_id = if returns { self.tracepoint_id(point, "sys_exit")? } else { entry_id };
         Ok(Site {
             module: "kernel".into(),
-            scope: Scope::Syscall { signature, entry_id },
+            scope: VariableSource::Syscall { signature, entry_id },
             ..Site::new(Runs::Kernel(Event::Syscall { number, returns, btf_id }), point.to_string())
         })
     }

@@ -6,10 +6,10 @@ use rtap_diagnostic::{Diagnostic, similar};
 use rtap_ir::Event;
 use rtap_target::{BtfKind, Image, Presence};
 
-use super::Outcome;
+use super::Matches;
 use crate::pattern::Wildcard;
 use crate::point::{Point, quoted};
-use crate::site::{Scope, Tracepoint};
+use crate::site::{Tracepoint, VariableSource};
 use crate::{Found, Resolver, Runs, Site};
 
 const TYPEDEF: &str = "btf_trace_";
@@ -32,13 +32,13 @@ fn usual_subsystem(name: &str) -> &str {
     best.1
 }
 
-struct Search<'a> {
+struct TracepointSearch<'a> {
     resolver: &'a Resolver<'a>,
     subsystem: Wildcard,
     name: Wildcard,
 }
 
-impl Search<'_> {
+impl TracepointSearch<'_> {
     fn subsystem_of(&self, name: &str) -> String {
         // Asking the kernel takes longer than all else that a small script needs.
         if self.name.exact().is_some() && self.subsystem.matches(usual_subsystem(name)) {
@@ -94,11 +94,14 @@ impl Search<'_> {
     }
 }
 
-pub(super) fn sites(resolver: &Resolver, point: &Point) -> Outcome {
+pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let text = point.string("trace").unwrap_or_default();
     let (subsystem, name) = text.split_once(':').unwrap_or(("*", &text));
-    let search =
-        Search { resolver, subsystem: Wildcard::new(subsystem), name: Wildcard::new(name) };
+    let search = TracepointSearch {
+        resolver,
+        subsystem: Wildcard::new(subsystem),
+        name: Wildcard::new(name),
+    };
     let lacks = |error| point.lacks("trace", &error);
     let mut tracepoints = Vec::new();
     if point.has("module") {
@@ -139,7 +142,7 @@ fn site(tracepoint: Tracepoint) -> Site {
     let point = format!("kernel.trace({})", quoted(&tracepoint.full_name()));
     Site {
         module: image.module().cloned().unwrap_or("kernel".into()),
-        scope: Scope::Tracepoint(Arc::new(tracepoint)),
+        scope: VariableSource::Tracepoint(Arc::new(tracepoint)),
         ..Site::new(Runs::Kernel(event), point)
     }
 }
@@ -155,7 +158,8 @@ fn no_match(resolver: &Resolver, point: &Point, subsystem: &str, name: &str) -> 
             return error.note(format!("to probe one system call, use syscall.{call}{suffix}"));
         }
     }
-    let search = Search { resolver, subsystem: Wildcard::new("*"), name: Wildcard::new("*") };
+    let search =
+        TracepointSearch { resolver, subsystem: Wildcard::new("*"), name: Wildcard::new("*") };
     let all = search.everywhere().unwrap_or_default();
     let mut near = similar(name.trim_matches('*'), all.iter().map(|tracepoint| &tracepoint.name));
     near.insert(0, name.to_owned());

@@ -3,9 +3,9 @@
 use rtap_diagnostic::Diagnostic;
 use rtap_target::{BtfKind, BtfTypes, Image, Presence, Shape, Tag, Type};
 
-use super::declaration::TypeName;
+use super::declaration::CTypeName;
 use super::{Object, Resolved, TypeRef, because, space_of};
-use crate::site::Scope;
+use crate::site::VariableSource;
 use crate::{Resolver, Site, Space};
 
 /// The C library lays these out differently from the kernel's types of the same name.
@@ -15,10 +15,10 @@ const NOT_AS_IN_KERNEL: [&str; 7] =
 const KERNEL_HEADERS: [&str; 4] = ["<linux/", "<net/", "<asm/", "<uapi/"];
 
 /// The site's image, whether the site is in userspace, the type and the list of modules.
-pub(super) type Request = (Image, bool, String, Option<String>);
+pub(super) type CastKey = (Image, bool, String, Option<String>);
 
 /// An image to look in, and the memory that a type found there describes.
-type Source = (Image, Space);
+type TypeSource = (Image, Space);
 
 impl Resolver<'_> {
     /// `Operand(0)` as a pointer to `ty`. `module` is a list, joined by `:`, of modules, programs and
@@ -31,10 +31,10 @@ impl Resolver<'_> {
     ) -> Result<Object, Diagnostic> {
         let site_image = site.map_or(Image::Kernel, Site::image);
         let in_user = matches!(site_image, Image::Program(_))
-            || site.is_some_and(|site| matches!(site.scope, Scope::Syscall { .. }));
+            || site.is_some_and(|site| matches!(site.scope, VariableSource::Syscall { .. }));
         let key = (site_image.clone(), in_user, ty.to_owned(), module.map(str::to_owned));
         self.known.casts.get(&key, || {
-            let written = TypeName::parse(ty);
+            let written = CTypeName::parse(ty);
             let (mut failure, mut searched) = (None, Vec::new());
             for name in module.unwrap_or_default().split(':') {
                 let sources = self.sources(name, &site_image, in_user, &written);
@@ -56,8 +56,8 @@ impl Resolver<'_> {
         name: &str,
         site_image: &Image,
         in_user: bool,
-        written: &TypeName,
-    ) -> Resolved<Vec<Source>> {
+        written: &CTypeName,
+    ) -> Resolved<Vec<TypeSource>> {
         let kernel = |space| {
             let own = matches!(site_image, Image::Module(_)).then(|| site_image.clone());
             own.into_iter().chain([Image::Kernel]).map(move |image| (image, space))
@@ -115,7 +115,7 @@ impl Resolver<'_> {
     }
 
     /// The type of the pointer.
-    fn find(&self, image: &Image, space: Space, written: &TypeName) -> Resolved<Option<Type>> {
+    fn find(&self, image: &Image, space: Space, written: &CTypeName) -> Resolved<Option<Type>> {
         // The kernel has renamed the types of its interface that the C library also has.
         let renamed = space == Space::User && space_of(image) == Space::Kernel;
         let prefixes: &[&str] = if renamed { &["", "__kernel_", "__kernel_old_"] } else { &[""] };

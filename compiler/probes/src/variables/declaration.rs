@@ -4,14 +4,14 @@ use rtap_target::{Shape, Tag, Type};
 
 /// Such as `const struct iovec *`.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct TypeName {
+pub(super) struct CTypeName {
     pub tag: Option<Tag>,
     pub name: String,
     pub pointers: usize,
 }
 
-impl TypeName {
-    pub fn parse(text: &str) -> TypeName {
+impl CTypeName {
+    pub fn parse(text: &str) -> CTypeName {
         let noise = |word: &&str| matches!(*word, "const" | "volatile" | "restrict" | "__user");
         // A template's arguments may hold anything.
         let (head, tail) = text.split_at(text.rfind('>').map_or(0, |at| at + 1));
@@ -21,7 +21,7 @@ impl TypeName {
         let tags = [Tag::Struct, Tag::Class, Tag::Union, Tag::Enum];
         let tag = tags.into_iter().find(|tag| words.first() == Some(&tag.keyword()));
         words.drain(..usize::from(tag.is_some()));
-        TypeName { tag, name: words.join(" "), pointers: tail.matches('*').count() }
+        CTypeName { tag, name: words.join(" "), pointers: tail.matches('*').count() }
     }
 
     /// The type before any `*`, if it is one that every 64-bit program agrees on.
@@ -57,12 +57,12 @@ impl TypeName {
 }
 
 /// The name and type of each parameter in `long read(unsigned int fd, char *buf, size_t count)`.
-pub(super) fn parameters(prototype: &str) -> impl Iterator<Item = (&str, TypeName)> {
+pub(super) fn parameters(prototype: &str) -> impl Iterator<Item = (&str, CTypeName)> {
     let list =
         prototype.split_once('(').map_or("", |(_, rest)| rest.trim_end().trim_end_matches(')'));
     list.split(',').filter_map(|parameter| {
         let parameter = parameter.trim();
         let (ty, name) = parameter.split_at(parameter.rfind([' ', '*'])? + 1);
-        Some((name, TypeName::parse(ty)))
+        Some((name, CTypeName::parse(ty)))
     })
 }

@@ -9,9 +9,9 @@ use rtap_target::dwarf::{Language, Position, Unavailable, Variable};
 use rtap_target::{BtfKind, BtfTypes, Dwarf, Image, Mark, Prototype, Shape, Type};
 
 use super::architecture::conventions;
-use super::place::{Loader, Place};
+use super::place::{Loader, ObjectPlace};
 use super::{Resolved, declaration, space_of};
-use crate::site::{Code, Scope, Tracepoint};
+use crate::site::{ProbedCode, Tracepoint, VariableSource};
 use crate::{Expr, Resolver, Runs, Site, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,74 +23,81 @@ pub(super) enum Role {
     Synonym,
 }
 
-pub(super) struct Slot {
+pub(super) struct FrameSlot {
     pub name: String,
     pub role: Role,
     pub ty: Type,
-    pub place: Result<Place, Unavailable>,
+    pub place: Result<ObjectPlace, Unavailable>,
     /// Its DWARF, if that may place it at other lines.
     pub variable: Option<Variable>,
 }
 
-pub(super) struct Frame {
-    pub slots: Vec<Slot>,
+pub(super) struct VariableFrame {
+    pub slots: Vec<FrameSlot>,
     pub space: Space,
-    pub knowledge: Knowledge,
+    pub knowledge: Completeness,
     /// A parameter can be read only once the function has stored it.
     needs_prologue: bool,
 }
 
 /// How much is known of a site's variables, and why no more.
-pub(super) enum Knowledge {
+pub(super) enum Completeness {
     Everything,
     Prototype(Diagnostic),
     Nothing(Diagnostic),
 }
 
 /// A place in an image, and whether the frame is that of the return.
-pub(super) type Key = (Image, Position, bool);
+pub(super) type FrameKey = (Image, Position, bool);
 
-impl Slot {
-    fn new(name: &str, role: Role, ty: Type, place: Result<Place, Unavailable>) -> Slot {
-        Slot { name: name.to_owned(), role, ty, place, variable: None }
+impl FrameSlot {
+    fn new(name: &str, role: Role, ty: Type, place: Result<ObjectPlace, Unavailable>) -> FrameSlot {
+        FrameSlot { name: name.to_owned(), role, ty, place, variable: None }
     }
 
-    fn result(ty: &Type, place: Result<Place, Unavailable>) -> Option<Slot> {
+    fn result(ty: &Type, place: Result<ObjectPlace, Unavailable>) -> Option<FrameSlot> {
         let is_void = matches!(ty.bare(), Ok((_, Shape::Void)));
-        (!is_void).then(|| Slot::new("return", Role::Result, ty.clone(), place))
+        (!is_void).then(|| FrameSlot::new("return", Role::Result, ty.clone(), place))
     }
 }
 
-impl Frame {
-    fn new(slots: Vec<Slot>, space: Space) -> Frame {
-        Frame { slots, space, knowledge: Knowledge::Everything, needs_prologue: false }
+impl VariableFrame {
+    fn new(slots: Vec<FrameSlot>, space: Space) -> VariableFrame {
+        VariableFrame { slots, space, knowledge: Completeness::Everything, needs_prologue: false }
     }
 }
 
 impl Resolver<'_> {
-    pub(super) fn frame(&self, site: &Site) -> Resolved<Rc<Frame>> {
+    pub(super) fn frame(&self, site: &Site) -> Resolved<Rc<VariableFrame>> {
         let returns = site.returns();
         Ok(Rc::new(match &site.scope {
-            Scope::Empty => Frame::new(Vec::new(), Space::Kernel),
-            Scope::Code(code) => match (&site.runs, code.position) {
+            VariableSource::Empty => VariableFrame::new(Vec::new(), Space::Kernel),
+            VariableSource::Code(code) => match (&site.runs, code.position) {
                 (Runs::Kernel(Event::Trampoline { btf_id, .. }), _) => {
                     trampoline_frame(self.target.btf(&code.image)?.prototype(*btf_id)?, returns)
                 }
                 (_, Some(position)) => return self.dwarf_frame(code, position, returns),
                 (_, None) => self.symbol_frame(code, &site.function, returns)?,
             },
-            Scope::Tracepoint(tracepoint) => tracepoint_frame(tracepoint)?,
-            Scope::Syscall { signature, .. } => self.syscall_frame(signature.as_deref(), returns),
-            Scope::Mark(_, mark) => self.mark_frame(&site.image(), mark),
+            VariableSource::Tracepoint(tracepoint) => tracepoint_frame(tracepoint)?,
+            VariableSource::Syscall { signature, .. } => {
+                self.syscall_frame(signature.as_deref(), returns)
+            }
+            VariableSource::Mark(_, mark) => self.mark_frame(&site.image(), mark),
         }))
     }
 
-    pub(crate) fn needs_prologue(&self, code: &Code) -> bool {
+    pub(crate) fn needs_prologue(&self, code: &ProbedCode) -> bool {
         let frame = code.position.map(|position| self.dwarf_frame(code, position, false));
         frame.is_some_and(|frame| frame.is_ok_and(|frame| frame.needs_prologue))
     }
 
-    fn dwarf_frame(&self, code: &Code, position: Position, returns: bool) -> Resolved<Rc<Frame>> {
+    fn dwarf_frame(
+        &self,
+        code: &ProbedCode,
+        position: Position,
+        returns: bool,
+    ) -> Resolved<Rc<VariableFrame>> {
         let key = (code.image.clone(), position, returns);
         if let Some((last, frame)) = &*self.known.frame.borrow()
             && *last == key
@@ -106,26 +113,26 @@ impl Resolver<'_> {
     fn read_frame(
         &self,
         dwarf: &Arc<Dwarf>,
-        code: &Code,
+        code: &ProbedCode,
         position: Position,
         returns: bool,
-    ) -> Resolved<Frame> {
+    ) -> Resolved<VariableFrame> {
         let (scope, architecture) = (dwarf.scope(position)?, self.target.architecture());
         let conventions = conventions(architecture);
         let loader = Loader { target: self.target, image: &code.image, site: Some(code.address) };
-        let slot = |variable: &Variable, role| Slot {
+        let slot = |variable: &Variable, role| FrameSlot {
             variable: Some(variable.clone()),
-            ..Slot::new(
+            ..FrameSlot::new(
                 &variable.name,
                 role,
                 variable.ty.clone(),
                 dwarf.locate(variable, Some(position)).and_then(|location| loader.place(&location)),
             )
         };
-        let mut frame = Frame::new(Vec::new(), space_of(&code.image));
+        let mut frame = VariableFrame::new(Vec::new(), space_of(&code.image));
         let mut parameters: Vec<_> =
             scope.parameters.iter().map(|p| slot(p, Role::Parameter)).collect();
-        let is_stale = |slot: &Slot| {
+        let is_stale = |slot: &FrameSlot| {
             let is_late = slot.variable.as_ref().is_some_and(|it| dwarf.is_in_finished_frame(it));
             let believes_stack = scope.exact_at_entry && !is_late;
             slot.place
@@ -156,13 +163,13 @@ impl Resolver<'_> {
         let mut locals: Vec<_> =
             scope.locals.iter().map(|local| slot(local, Role::Local)).collect();
         if returns {
-            frame.slots.extend(Slot::result(
+            frame.slots.extend(FrameSlot::result(
                 &scope.result,
                 (conventions.result)(&scope.result, scope.language),
             ));
             // Only a static local outlives the call.
             locals.retain(
-                |local| matches!(&local.place, Ok(Place::Memory(at)) if !at.uses_registers()),
+                |local| matches!(&local.place, Ok(ObjectPlace::Memory(at)) if !at.uses_registers()),
             );
         }
         frame
@@ -172,10 +179,15 @@ impl Resolver<'_> {
     }
 
     /// The variables of a function that DWARF does not describe.
-    fn symbol_frame(&self, code: &Code, name: &str, returns: bool) -> Resolved<Frame> {
+    fn symbol_frame(
+        &self,
+        code: &ProbedCode,
+        name: &str,
+        returns: bool,
+    ) -> Resolved<VariableFrame> {
         let btf = self.target.btf(&code.image).ok().filter(|_| code.as_declared);
         let id = btf.as_ref().and_then(|btf| btf.find(BtfKind::Function, name).first().copied());
-        let mut frame = Frame::new(Vec::new(), space_of(&code.image));
+        let mut frame = VariableFrame::new(Vec::new(), space_of(&code.image));
         let why = match self.target.dwarf(&code.image) {
             Ok(_) => Diagnostic::error(format!("the debuginfo does not describe {name}")),
             Err(error) => error.into(),
@@ -186,28 +198,30 @@ impl Resolver<'_> {
             let types: Vec<_> = parameters.iter().map(|parameter| &parameter.ty).collect();
             let places = (conventions.parameters)(&types, &result, Language::C);
             frame.slots.extend(
-                Slot::result(&result, (conventions.result)(&result, Language::C))
+                FrameSlot::result(&result, (conventions.result)(&result, Language::C))
                     .filter(|_| returns),
             );
             let slots = parameters.into_iter().zip(places);
-            frame
-                .slots
-                .extend(slots.map(|(p, place)| Slot::new(&p.name, Role::Parameter, p.ty, place)));
+            frame.slots.extend(
+                slots.map(|(p, place)| FrameSlot::new(&p.name, Role::Parameter, p.ty, place)),
+            );
             let message = format!("locals need debuginfo, and {}", why.message);
-            frame.knowledge = Knowledge::Prototype(Diagnostic { message, ..why });
+            frame.knowledge = Completeness::Prototype(Diagnostic { message, ..why });
         } else {
             let advice = "or read registers: long_arg(1), pointer_arg(2), returnval()";
-            frame.knowledge = Knowledge::Nothing(why.note(advice));
+            frame.knowledge = Completeness::Nothing(why.note(advice));
         }
         Ok(frame)
     }
 
-    fn syscall_frame(&self, signature: Option<&str>, returns: bool) -> Frame {
+    fn syscall_frame(&self, signature: Option<&str>, returns: bool) -> VariableFrame {
         let architecture = self.target.architecture();
         let long = Type::integer("long", 8, true);
-        let register = |register| Ok(Place::Value(Expr::SyscallRegister(register)));
+        let register = |register| Ok(ObjectPlace::Value(Expr::SyscallRegister(register)));
         let mut slots = Vec::new();
-        slots.extend(Slot::result(&long, Ok(Place::Value(Expr::Argument(1)))).filter(|_| returns));
+        slots.extend(
+            FrameSlot::result(&long, Ok(ObjectPlace::Value(Expr::Argument(1)))).filter(|_| returns),
+        );
         let declared = signature.into_iter().flat_map(declaration::parameters);
         for ((name, written), passed_in) in declared.zip(architecture.syscall_arguments) {
             let named = || self.named_type(&Image::Kernel, written.tag, &written.name).ok()?;
@@ -218,28 +232,28 @@ impl Resolver<'_> {
                 .map(|tag| Shape::Record { tag, name: written.name.clone(), size: None }.into());
             let ty = written
                 .around(written.built_in().or(declared).or_else(named).unwrap_or_else(unknown));
-            slots.push(Slot::new(name, Role::Parameter, ty, register(passed_in)));
+            slots.push(FrameSlot::new(name, Role::Parameter, ty, register(passed_in)));
         }
         let role = if signature.is_some() { Role::Synonym } else { Role::Parameter };
         let number = if returns {
             register(architecture.syscall_number)
         } else {
-            Ok(Place::Value(Expr::Argument(1)))
+            Ok(ObjectPlace::Value(Expr::Argument(1)))
         };
-        slots.push(Slot::new("syscall", role, long.clone(), number.clone()));
-        slots.push(Slot::new("id", Role::Synonym, long.clone(), number));
+        slots.push(FrameSlot::new("syscall", role, long.clone(), number.clone()));
+        slots.push(FrameSlot::new("id", Role::Synonym, long.clone(), number));
         for (index, passed_in) in architecture.syscall_arguments.into_iter().enumerate() {
-            slots.push(Slot::new(
+            slots.push(FrameSlot::new(
                 &format!("arg{}", index + 1),
                 role,
                 long.clone(),
                 register(passed_in),
             ));
         }
-        Frame::new(slots, Space::User)
+        VariableFrame::new(slots, Space::User)
     }
 
-    fn mark_frame(&self, image: &Image, mark: &Mark) -> Frame {
+    fn mark_frame(&self, image: &Image, mark: &Mark) -> VariableFrame {
         let loader = Loader { target: self.target, image, site: Some(mark.address) };
         let symbol = |name: &str| match self.target.symbols(image).ok()?.named(name)[..] {
             [only] => loader.address(only.address).ok(),
@@ -248,33 +262,33 @@ impl Resolver<'_> {
         let mark_arguments = conventions(self.target.architecture()).mark_arguments;
         let arguments = mark_arguments(&mark.arguments, &symbol).into_iter().zip(1..);
         let slots = arguments
-            .map(|((ty, place), n)| Slot::new(&format!("arg{n}"), Role::Parameter, ty, place));
-        Frame::new(slots.collect(), Space::User)
+            .map(|((ty, place), n)| FrameSlot::new(&format!("arg{n}"), Role::Parameter, ty, place));
+        VariableFrame::new(slots.collect(), Space::User)
     }
 }
 
 /// The places that fentry and fexit give to values of these types: words in a row.
-fn argument_words<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<Place> {
+fn argument_words<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<ObjectPlace> {
     let mut next = 0;
     let place = |ty: &Type| {
         let first = next;
         next += if ty.size().is_ok_and(|size| size > Some(8)) { 2 } else { 1 };
-        Place::words((first..next).map(Expr::Argument))
+        ObjectPlace::words((first..next).map(Expr::Argument))
     };
     types.into_iter().map(place).collect()
 }
 
-fn trampoline_frame(Prototype { parameters, result }: Prototype, returns: bool) -> Frame {
+fn trampoline_frame(Prototype { parameters, result }: Prototype, returns: bool) -> VariableFrame {
     let mut places = argument_words(parameters.iter().map(|p| &p.ty).chain([&result]));
     let returned =
-        places.pop().filter(|_| returns).and_then(|place| Slot::result(&result, Ok(place)));
+        places.pop().filter(|_| returns).and_then(|place| FrameSlot::result(&result, Ok(place)));
     let slots = parameters.into_iter().zip(places);
-    let slots = slots.map(|(p, place)| Slot::new(&p.name, Role::Parameter, p.ty, Ok(place)));
-    Frame::new(returned.into_iter().chain(slots).collect(), Space::Kernel)
+    let slots = slots.map(|(p, place)| FrameSlot::new(&p.name, Role::Parameter, p.ty, Ok(place)));
+    VariableFrame::new(returned.into_iter().chain(slots).collect(), Space::Kernel)
 }
 
 /// The typedef has the types. The names are those of a function that the same macro defines.
-fn tracepoint_frame(Tracepoint { btf, id, name, .. }: &Tracepoint) -> Resolved<Frame> {
+fn tracepoint_frame(Tracepoint { btf, id, name, .. }: &Tracepoint) -> Resolved<VariableFrame> {
     let named = ["__traceiter_", "__probestub_", "__bpf_trace_"].iter().find_map(|prefix| {
         let prototype =
             btf.prototype(*btf.find(BtfKind::Function, &format!("{prefix}{name}")).first()?);
@@ -284,7 +298,12 @@ fn tracepoint_frame(Tracepoint { btf, id, name, .. }: &Tracepoint) -> Resolved<F
     let (mut slots, mut numbered) = (Vec::new(), Vec::new());
     for (parameter, index) in prototype.parameters.into_iter().skip(1).zip(0..) {
         let slot = |name: &str, role| {
-            Slot::new(name, role, parameter.ty.clone(), Ok(Place::Value(Expr::Argument(index))))
+            FrameSlot::new(
+                name,
+                role,
+                parameter.ty.clone(),
+                Ok(ObjectPlace::Value(Expr::Argument(index))),
+            )
         };
         let name = parameter.name.trim_end_matches("__nullable");
         slots.extend((!name.is_empty()).then(|| slot(name, Role::Parameter)));
@@ -292,5 +311,5 @@ fn tracepoint_frame(Tracepoint { btf, id, name, .. }: &Tracepoint) -> Resolved<F
         numbered.push(slot(&format!("arg{}", index + 1), role));
     }
     slots.append(&mut numbered);
-    Ok(Frame::new(slots, Space::Kernel))
+    Ok(VariableFrame::new(slots, Space::Kernel))
 }

@@ -1,29 +1,29 @@
 //! Variables outside functions: `@var`, and a `$name` that is no local.
 
 use rtap_diagnostic::Diagnostic;
-use rtap_target::dwarf::{Location, Term, Unavailable, Variable};
+use rtap_target::dwarf::{Formula, Location, Unavailable, Variable};
 use rtap_target::{BtfTypes, Dwarf, Image, Shape, Type};
 
-use super::object::Kind;
-use super::place::{Loader, Place};
+use super::object::ObjectKind;
+use super::place::{Loader, ObjectPlace};
 use super::{Object, Resolved, TypeRef, because, space_of};
 use crate::pattern::Wildcard;
-use crate::site::{Scope, address_of};
+use crate::site::{VariableSource, address_of};
 use crate::{Expr, Resolver, Site};
 
 #[derive(Clone)]
-pub(super) struct Global {
+pub(super) struct OuterVariable {
     ty: Type,
     location: Result<Location, Unavailable>,
     per_cpu: bool,
 }
 
-impl Global {
-    fn of(dwarf: &Dwarf, variable: Variable) -> Global {
+impl OuterVariable {
+    fn of(dwarf: &Dwarf, variable: Variable) -> OuterVariable {
         let location = dwarf.locate(&variable, None);
-        let per_cpu = matches!(location, Ok(Location::Memory(Term::Address(address)))
+        let per_cpu = matches!(location, Ok(Location::Memory(Formula::Address(address)))
             if dwarf.elf().section_at(address) == Some(".data..percpu"));
-        Global { ty: variable.ty, location, per_cpu }
+        OuterVariable { ty: variable.ty, location, per_cpu }
     }
 }
 
@@ -39,7 +39,7 @@ impl Resolver<'_> {
             let is_own = self
                 .frame(site)
                 .is_ok_and(|frame| frame.slots.iter().any(|slot| slot.name == name));
-            if is_own && matches!(site.scope, Scope::Code(_)) {
+            if is_own && matches!(site.scope, VariableSource::Code(_)) {
                 return self.variable(site, name);
             }
             if let Some(object) = self.outer_variable(site, name)? {
@@ -68,12 +68,14 @@ impl Resolver<'_> {
 
     /// A variable that the site's own unit declares.
     pub(super) fn outer_variable(&self, site: &Site, name: &str) -> Resolved<Option<Object>> {
-        let Scope::Code(code) = &site.scope else { return Ok(None) };
+        let VariableSource::Code(code) = &site.scope else { return Ok(None) };
         let Some(position) = code.position else { return Ok(None) };
         let dwarf = self.target.dwarf(&code.image)?;
         let variable = dwarf.global_near(name, position.function)?;
         variable
-            .map(|variable| self.load(Some(site), &code.image, name, Global::of(&dwarf, variable)))
+            .map(|variable| {
+                self.load(Some(site), &code.image, name, OuterVariable::of(&dwarf, variable))
+            })
             .transpose()
     }
 
@@ -93,7 +95,7 @@ impl Resolver<'_> {
             }
             let file = Wildcard::new(file);
             let variable = dwarf.global(name, &|path| file.matches_path(path))?;
-            Ok(variable.map(|variable| Global::of(&dwarf, variable)))
+            Ok(variable.map(|variable| OuterVariable::of(&dwarf, variable)))
         })?;
         match global {
             Some(global) => self.load(site, image, name, global).map(Some),
@@ -112,14 +114,16 @@ impl Resolver<'_> {
         let ty = self.target.btf(image).ok().and_then(|btf| btf.variable(name));
         let ty = ty.unwrap_or(Shape::Void.into());
         if matches!(image, Image::Program(_)) {
-            let location = Ok(Location::Memory(Term::Address(symbol.address)));
-            return self.load(site, image, name, Global { ty, location, per_cpu: false }).map(Some);
+            let location = Ok(Location::Memory(Formula::Address(symbol.address)));
+            return self
+                .load(site, image, name, OuterVariable { ty, location, per_cpu: false })
+                .map(Some);
         }
         let address = Expr::Symbol(address_of(image, &symbols, symbol));
         let per_cpu = self.target.btf(image).is_ok_and(|btf| btf.is_per_cpu(name));
         let ty = TypeRef { ty, image: image.clone(), space: space_of(image) };
-        let kind = if per_cpu { Kind::PerCpu } else { Kind::Plain };
-        Ok(Some(Object { kind, ..Object::new(ty, Place::Memory(address)) }))
+        let kind = if per_cpu { ObjectKind::PerCpu } else { ObjectKind::Plain };
+        Ok(Some(Object { kind, ..Object::new(ty, ObjectPlace::Memory(address)) }))
     }
 
     fn load(
@@ -127,12 +131,12 @@ impl Resolver<'_> {
         site: Option<&Site>,
         image: &Image,
         name: &str,
-        global: Global,
+        global: OuterVariable,
     ) -> Resolved<Object> {
         let address =
             site.filter(|site| site.image() == *image).and_then(|site| match &site.scope {
-                Scope::Code(code) => Some(code.address),
-                Scope::Mark(_, mark) => Some(mark.address),
+                VariableSource::Code(code) => Some(code.address),
+                VariableSource::Mark(_, mark) => Some(mark.address),
                 _ => None,
             });
         let loader = Loader { target: self.target, image, site: address };
@@ -149,7 +153,7 @@ impl Resolver<'_> {
         })?;
         let ty = TypeRef { ty: global.ty, image: image.clone(), space: space_of(image) };
         Ok(Object {
-            kind: if global.per_cpu { Kind::PerCpu } else { Kind::Plain },
+            kind: if global.per_cpu { ObjectKind::PerCpu } else { ObjectKind::Plain },
             ..Object::new(ty, place)
         })
     }

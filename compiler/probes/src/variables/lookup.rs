@@ -4,9 +4,9 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 use rtap_target::dwarf::Unavailable;
 
-use super::frame::{Frame, Knowledge, Role, Slot};
+use super::frame::{Completeness, FrameSlot, Role, VariableFrame};
 use super::{Object, TypeRef, because, with_choices};
-use crate::site::{Code, Scope};
+use crate::site::{ProbedCode, VariableSource};
 use crate::{Resolver, Runs, Site};
 
 /// Finding the lines that have a variable is slow, and a wildcard may fail at thousands of sites.
@@ -24,8 +24,8 @@ impl Resolver<'_> {
     pub(super) fn slot_object(
         &self,
         site: &Site,
-        frame: &Frame,
-        slot: &Slot,
+        frame: &VariableFrame,
+        slot: &FrameSlot,
     ) -> Result<Object, Unavailable> {
         if slot.role == Role::Parameter && !site.has_arguments() {
             return Err(Unavailable::OptimisedOut);
@@ -50,10 +50,10 @@ impl Resolver<'_> {
         self.slot_object(site, &frame, slot).map_err(|why| self.explain(site, slot, why))
     }
 
-    fn explain(&self, site: &Site, slot: &Slot, why: Unavailable) -> Diagnostic {
+    fn explain(&self, site: &Site, slot: &FrameSlot, why: Unavailable) -> Diagnostic {
         let error = Diagnostic::error(format!("`${}` {why} at {}", slot.name, site.point));
-        let Scope::Code(code) = &site.scope else { return error };
-        let Code { image, position, .. } = &**code;
+        let VariableSource::Code(code) = &site.scope else { return error };
+        let ProbedCode { image, position, .. } = &**code;
         let (Some(position), Some(variable)) = (position, &slot.variable) else { return error };
         let advice =
             format!("@choose_defined(${}, 0) or --skip-badvars goes on without it", slot.name);
@@ -92,8 +92,9 @@ impl Resolver<'_> {
     }
 }
 
-fn unknown(site: &Site, frame: &Frame, name: &str) -> Diagnostic {
-    if name == "return" && !(site.returns() && matches!(frame.knowledge, Knowledge::Nothing(_))) {
+fn unknown(site: &Site, frame: &VariableFrame, name: &str) -> Diagnostic {
+    if name == "return" && !(site.returns() && matches!(frame.knowledge, Completeness::Nothing(_)))
+    {
         return match site.returns() {
             true => Diagnostic::error(format!(
                 "{} returns nothing, so there is no `$return`",
@@ -107,10 +108,10 @@ fn unknown(site: &Site, frame: &Frame, name: &str) -> Diagnostic {
     let mut error = Diagnostic::error(format!("there is no `${name}` at {}", site.point));
     error = with_choices(error, &format!("${name}"), "the variables here are", &names);
     match &frame.knowledge {
-        Knowledge::Prototype(why) | Knowledge::Nothing(why) => because(error, why),
-        Knowledge::Everything if names.is_empty() => {
+        Completeness::Prototype(why) | Completeness::Nothing(why) => because(error, why),
+        Completeness::Everything if names.is_empty() => {
             error.note("this probe point has no variables")
         }
-        Knowledge::Everything => error,
+        Completeness::Everything => error,
     }
 }

@@ -42,15 +42,15 @@ fn with_choices(mut error: Diagnostic, name: &str, what: &str, names: &[String])
 
 /// Answers that many sites ask for.
 #[derive(Default)]
-pub(crate) struct Known {
+pub(crate) struct Answers {
     members: Memo<Type, Resolved<Rc<[Member]>>>,
     /// What a pointer's target is best described by.
     definitions: Memo<Type, Type>,
     types: Memo<(Image, Option<Tag>, String), Resolved<Option<Type>>>,
-    casts: Memo<casts::Request, Resolved<Object>>,
-    globals: Memo<(Image, String), Resolved<Option<globals::Global>>>,
+    casts: Memo<casts::CastKey, Resolved<Object>>,
+    globals: Memo<(Image, String), Resolved<Option<globals::OuterVariable>>>,
     /// The variables of the last site that had DWARF.
-    frame: RefCell<Option<(frame::Key, Rc<frame::Frame>)>>,
+    frame: RefCell<Option<(frame::FrameKey, Rc<frame::VariableFrame>)>>,
     /// How often it was worked out where a variable of this name is available.
     explained: RefCell<FxHashMap<String, u32>>,
 }

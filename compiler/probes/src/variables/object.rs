@@ -7,7 +7,7 @@ use rtap_ir::BinaryOp;
 use rtap_target::dwarf::Unavailable;
 use rtap_target::{BtfTypes, Image, Member, POINTER_SIZE, Shape, Type};
 
-use super::place::Place;
+use super::place::ObjectPlace;
 use super::{Resolved, with_choices};
 use crate::{Expr, Resolver, Space};
 
@@ -28,16 +28,16 @@ pub struct TypeRef {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub(super) ty: TypeRef,
-    pub(super) place: Place,
+    pub(super) place: ObjectPlace,
     /// Where in its place it starts, in bits.
     pub(super) offset: u64,
     /// Its width, if it is a bitfield.
     pub(super) bits: Option<u32>,
-    pub(super) kind: Kind,
+    pub(super) kind: ObjectKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ObjectKind {
     Plain,
     /// A pointer that the script supplied. `&` of it is the pointer itself.
     Cast,
@@ -78,8 +78,8 @@ impl std::fmt::Display for TypeRef {
 }
 
 impl Object {
-    pub(super) fn new(ty: TypeRef, place: Place) -> Object {
-        Object { ty, place, offset: 0, bits: None, kind: Kind::Plain }
+    pub(super) fn new(ty: TypeRef, place: ObjectPlace) -> Object {
+        Object { ty, place, offset: 0, bits: None, kind: ObjectKind::Plain }
     }
 
     pub(super) fn shape(&self) -> Resolved<Shape> {
@@ -97,7 +97,7 @@ impl Object {
     }
 
     pub(super) fn read(&self, size: u64, signed: bool) -> Resolved<Expr> {
-        if self.kind == Kind::PerCpu {
+        if self.kind == ObjectKind::PerCpu {
             let error = Diagnostic::error("a per-CPU variable has no single value");
             return Err(
                 error.note("add `&` of it to an element of __per_cpu_offset, and @cast the sum")
@@ -122,7 +122,9 @@ impl Object {
         }
         let bits = self.ty.ty.size()?.unwrap_or(0).saturating_mul(8);
         match self.place.piece(self.offset, bits) {
-            Ok((Place::Memory(address), offset)) => Ok(address.clone().plus(offset as i64 / 8)),
+            Ok((ObjectPlace::Memory(address), offset)) => {
+                Ok(address.clone().plus(offset as i64 / 8))
+            }
             Err(why @ Unavailable::OptimisedOut) => Err(self.unavailable(why)),
             _ => Err(Diagnostic::error(format!(
                 "this `{}` is not in memory, so it has no address",
@@ -135,13 +137,16 @@ impl Object {
 impl Resolver<'_> {
     /// `Operand(0)`, as a value of a type that a [`Reading`] gave.
     pub fn typed(&self, ty: &TypeRef) -> Object {
-        Object { kind: Kind::Cast, ..Object::new(ty.clone(), Place::Value(Expr::Operand(0))) }
+        Object {
+            kind: ObjectKind::Cast,
+            ..Object::new(ty.clone(), ObjectPlace::Value(Expr::Operand(0)))
+        }
     }
 
     /// What a pointer to `target` leads to.
     pub(super) fn pointee(&self, pointer: &Object, target: Type) -> Resolved<Object> {
         let target = pointer.ty.with(self.definition(&pointer.ty.image, target));
-        Ok(Object::new(target, Place::Memory(pointer.pointer()?)))
+        Ok(Object::new(target, ObjectPlace::Memory(pointer.pointer()?)))
     }
 
     /// The best description of a struct that is pointed to. A unit may only declare it. And each unit
@@ -240,13 +245,14 @@ impl Resolver<'_> {
             let error = Diagnostic::error(format!("the elements of `{}` have no size", object.ty));
             return Err(error.note("say what they are: @cast(p, \"type\")[index]"));
         };
-        if let (Expr::Const(index), false) = (&index, matches!(first.place, Place::Memory(_))) {
+        if let (Expr::Const(index), false) = (&index, matches!(first.place, ObjectPlace::Memory(_)))
+        {
             let offset = (*index as u64).wrapping_mul(size).wrapping_mul(8);
             return Ok(first.part(first.ty.ty.clone(), offset, None));
         }
         let address =
             first.address()?.binary(BinaryOp::Add, index.with(BinaryOp::Mul, size as i64));
-        Ok(Object { place: Place::Memory(address), offset: 0, ..first })
+        Ok(Object { place: ObjectPlace::Memory(address), offset: 0, ..first })
     }
 
     fn pointer_to(&self, from: &TypeRef, target: Type) -> Resolved<Option<TypeRef>> {
@@ -295,7 +301,7 @@ impl Resolver<'_> {
 
     /// `&object`.
     pub fn address(&self, object: Object) -> Result<Reading, Diagnostic> {
-        if object.kind == Kind::Cast {
+        if object.kind == ObjectKind::Cast {
             return self.value(object);
         }
         let target = match object.shape()? {

@@ -1,7 +1,7 @@
 //! Where the bits of an object are, and how to read some of them.
 
 use rtap_ir::{Architecture, BinaryOp, KernelAddress};
-use rtap_target::dwarf::{Location, Term, Unavailable};
+use rtap_target::dwarf::{Formula, Location, Unavailable};
 use rtap_target::{Image, Target};
 
 use super::space_of;
@@ -9,23 +9,25 @@ use crate::site::address_of;
 use crate::{Expr, Space};
 
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub(super) enum ObjectPlace {
     Memory(Expr),
     /// Up to 64 bits that have no address.
     Value(Expr),
     /// The width in bits and the place of each piece, from the lowest bits up.
-    Pieces(Vec<(u64, Result<Place, Unavailable>)>),
+    Pieces(Vec<(u64, Result<ObjectPlace, Unavailable>)>),
 }
 
-impl Place {
+impl ObjectPlace {
     /// An object that is spread over whole words.
-    pub fn words(words: impl IntoIterator<Item = Expr>) -> Place {
-        Place::Pieces(words.into_iter().map(|word| (64, Ok(Place::Value(word)))).collect())
+    pub fn words(words: impl IntoIterator<Item = Expr>) -> ObjectPlace {
+        ObjectPlace::Pieces(
+            words.into_iter().map(|word| (64, Ok(ObjectPlace::Value(word)))).collect(),
+        )
     }
 
     /// The piece that holds `bits` bits from `offset`, and their offset in it.
-    pub fn piece(&self, mut offset: u64, bits: u64) -> Result<(&Place, u64), Unavailable> {
-        let Place::Pieces(pieces) = self else { return Ok((self, offset)) };
+    pub fn piece(&self, mut offset: u64, bits: u64) -> Result<(&ObjectPlace, u64), Unavailable> {
+        let ObjectPlace::Pieces(pieces) = self else { return Ok((self, offset)) };
         for (width, place) in pieces {
             if offset < *width {
                 let place = place.as_ref().map_err(|why| *why)?;
@@ -49,10 +51,12 @@ impl Place {
         signed: bool,
     ) -> Result<Expr, Unavailable> {
         match self.piece(offset, bits.into())? {
-            (Place::Value(word), offset) if offset.saturating_add(bits.into()) <= 64 => {
+            (ObjectPlace::Value(word), offset) if offset.saturating_add(bits.into()) <= 64 => {
                 Ok(word.clone().field(offset as u32, bits, signed))
             }
-            (Place::Memory(address), offset) => Ok(read_bits(space, address, offset, bits, signed)),
+            (ObjectPlace::Memory(address), offset) => {
+                Ok(read_bits(space, address, offset, bits, signed))
+            }
             _ => Err(Unavailable::TooComplex),
         }
     }
@@ -61,8 +65,10 @@ impl Place {
     /// its arguments anywhere. `stack` says to believe a place among the arguments on the stack.
     pub fn holds_at_entry(&self, architecture: &Architecture, stack: bool) -> bool {
         match self {
-            Place::Memory(expr) | Place::Value(expr) => is_passed(expr, architecture, stack),
-            Place::Pieces(pieces) => pieces
+            ObjectPlace::Memory(expr) | ObjectPlace::Value(expr) => {
+                is_passed(expr, architecture, stack)
+            }
+            ObjectPlace::Pieces(pieces) => pieces
                 .iter()
                 .flat_map(|piece| &piece.1)
                 .all(|place| place.holds_at_entry(architecture, stack)),
@@ -153,28 +159,28 @@ impl Loader<'_> {
         }
     }
 
-    fn expr(&self, term: &Term) -> Result<Expr, Unavailable> {
+    fn expr(&self, term: &Formula) -> Result<Expr, Unavailable> {
         Ok(match term {
-            Term::Const(number) => Expr::Const(*number),
-            Term::Address(linked) => self.address(*linked)?,
-            Term::Register(register) => Expr::Register(*register),
-            Term::Read(size, address) => {
+            Formula::Const(number) => Expr::Const(*number),
+            Formula::Address(linked) => self.address(*linked)?,
+            Formula::Register(register) => Expr::Register(*register),
+            Formula::Read(size, address) => {
                 Expr::read(space_of(self.image), *size, self.expr(address)?)
             }
-            Term::Binary(op, left, right) => self.expr(left)?.binary(*op, self.expr(right)?),
+            Formula::Binary(op, left, right) => self.expr(left)?.binary(*op, self.expr(right)?),
         })
     }
 
-    pub fn place(&self, location: &Location) -> Result<Place, Unavailable> {
+    pub fn place(&self, location: &Location) -> Result<ObjectPlace, Unavailable> {
         Ok(match location {
-            Location::Memory(address) => Place::Memory(self.expr(address)?),
-            Location::Value(value) => Place::Value(self.expr(value)?),
+            Location::Memory(address) => ObjectPlace::Memory(self.expr(address)?),
+            Location::Value(value) => ObjectPlace::Value(self.expr(value)?),
             Location::Pieces(pieces) => {
-                let place = |piece: &rtap_target::dwarf::Piece| {
+                let place = |piece: &rtap_target::dwarf::LocationPiece| {
                     let location = piece.location.as_ref().map_err(|why| *why);
                     (piece.bits, location.and_then(|location| self.place(location)))
                 };
-                Place::Pieces(pieces.iter().map(place).collect())
+                ObjectPlace::Pieces(pieces.iter().map(place).collect())
             }
         })
     }

@@ -4,17 +4,17 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::format::{Conversion, Flag, Kind};
 use rtap_target::{Shape, Type};
 
-use super::frame::{Knowledge, Role};
+use super::frame::{Completeness, Role};
 use super::object::MOST_NESTING;
 use super::{Object, Resolved, because};
-use crate::site::Scope;
+use crate::site::VariableSource;
 use crate::{Expr, Part, Resolver, Site};
 
 /// The most values in one text. The rest of a larger struct is left out, as `...`.
 const MOST_VALUES: usize = 32;
 const MOST_STRING_BYTES: u64 = 511;
 
-struct Printer<'a> {
+struct ObjectPrinter<'a> {
     resolver: &'a Resolver<'a>,
     /// Whether to open the structs inside the outermost one.
     deep: bool,
@@ -37,7 +37,7 @@ fn is_character(ty: &Type) -> bool {
     false
 }
 
-impl Printer<'_> {
+impl ObjectPrinter<'_> {
     fn text(&mut self, text: &str) {
         match self.parts.last_mut() {
             Some(Part::Literal(last)) => last.push_str(text),
@@ -140,8 +140,8 @@ impl Printer<'_> {
 }
 
 impl Resolver<'_> {
-    fn printer(&self, deep: bool) -> Printer<'_> {
-        Printer { resolver: self, deep, parts: Vec::new(), room: 8 * MOST_VALUES }
+    fn printer(&self, deep: bool) -> ObjectPrinter<'_> {
+        ObjectPrinter { resolver: self, deep, parts: Vec::new(), room: 8 * MOST_VALUES }
     }
 
     /// `$x$`, or `$x$$` if it is `deep`.
@@ -160,12 +160,16 @@ impl Resolver<'_> {
     ) -> Result<Vec<Part>, Diagnostic> {
         let literal = |text: &str| Ok(vec![Part::Literal(text.to_owned())]);
         let roles: &[Role] = match (name, &site.scope) {
-            ("name", Scope::Tracepoint(tracepoint)) => return literal(&tracepoint.name),
-            ("system", Scope::Tracepoint(tracepoint)) => return literal(&tracepoint.subsystem),
-            ("name", Scope::Mark(_, mark)) => return literal(&mark.name),
-            ("provider", Scope::Mark(_, mark)) => return literal(&mark.provider),
-            ("name", Scope::Code(_) | Scope::Syscall { .. }) => return literal(&site.function),
-            (_, Scope::Empty) => {
+            ("name", VariableSource::Tracepoint(tracepoint)) => return literal(&tracepoint.name),
+            ("system", VariableSource::Tracepoint(tracepoint)) => {
+                return literal(&tracepoint.subsystem);
+            }
+            ("name", VariableSource::Mark(_, mark)) => return literal(&mark.name),
+            ("provider", VariableSource::Mark(_, mark)) => return literal(&mark.provider),
+            ("name", VariableSource::Code(_) | VariableSource::Syscall { .. }) => {
+                return literal(&site.function);
+            }
+            (_, VariableSource::Empty) => {
                 return Err(Diagnostic::error(format!("there is no `$${name}` at {}", site.point))
                     .note("this probe point has no variables"));
             }
@@ -182,7 +186,7 @@ impl Resolver<'_> {
             }
         };
         let (frame, mut printer) = (self.frame(site)?, self.printer(pretty == Some(true)));
-        if let Knowledge::Nothing(why) = &frame.knowledge {
+        if let Completeness::Nothing(why) = &frame.knowledge {
             return Err(because(
                 Diagnostic::error(format!("`$${name}` is not known at {}", site.point)),
                 why,

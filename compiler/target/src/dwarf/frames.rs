@@ -8,38 +8,38 @@ use super::{Dwarf, Linking};
 use crate::Elf;
 use rtap_images::bytes::Bytes;
 
-pub(super) struct Table {
-    section: Section,
+pub(super) struct FrameTable {
+    section: FrameSection,
     bases: BaseAddresses,
     /// The code that each entry describes and the entry's offset, by ascending address.
     entries: Vec<(Range<u64>, usize)>,
 }
 
-enum Section {
+enum FrameSection {
     Debug(DebugFrame<Bytes>),
     Exceptions(EhFrame<Bytes>),
 }
 
-impl Table {
-    fn load(elf: &Elf, name: &str) -> Option<Table> {
+impl FrameTable {
+    fn load(elf: &Elf, name: &str) -> Option<FrameTable> {
         let bases = BaseAddresses::default().set_eh_frame(elf.section(name)?.addresses().start);
         let data = elf.data(name).ok()??;
         let (entries, section) = if name == ".eh_frame" {
             let section = EhFrame::from(data);
-            (index(&section, &bases), Section::Exceptions(section))
+            (index(&section, &bases), FrameSection::Exceptions(section))
         } else {
             let section = DebugFrame::from(data);
-            (index(&section, &bases), Section::Debug(section))
+            (index(&section, &bases), FrameSection::Debug(section))
         };
-        Some(Table { section, bases, entries })
+        Some(FrameTable { section, bases, entries })
     }
 
     fn rule(&self, address: u64) -> Option<(u16, i64)> {
         let before = self.entries.partition_point(|(range, _)| range.start <= address);
         let &(_, offset) = self.entries[..before].last().filter(|e| e.0.contains(&address))?;
         match &self.section {
-            Section::Debug(section) => rule(section, &self.bases, offset, address),
-            Section::Exceptions(section) => rule(section, &self.bases, offset, address),
+            FrameSection::Debug(section) => rule(section, &self.bases, offset, address),
+            FrameSection::Exceptions(section) => rule(section, &self.bases, offset, address),
         }
     }
 }
@@ -76,10 +76,10 @@ impl Dwarf {
     pub(super) fn frame_address(&self, address: u64) -> Option<(u16, i64)> {
         let tables = self.frames.get_or_init(|| {
             let exceptions = match &self.linking {
-                Linking::Program(program) => Table::load(program, ".eh_frame"),
+                Linking::Program(program) => FrameTable::load(program, ".eh_frame"),
                 Linking::Vmlinux | Linking::Module => None,
             };
-            exceptions.into_iter().chain(Table::load(&self.elf, ".debug_frame")).collect()
+            exceptions.into_iter().chain(FrameTable::load(&self.elf, ".debug_frame")).collect()
         });
         tables.iter().find_map(|table| table.rule(address))
     }

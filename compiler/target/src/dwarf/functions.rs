@@ -7,7 +7,7 @@ use gimli::{UnitOffset, constants as dw};
 use rustc_hash::FxHashMap;
 
 use super::paths::FileFilter;
-use super::{Die, Dwarf, Language, Linking, Parsed, Position, Unit, UnitId, Value};
+use super::{Attribute, DebugUnit, Die, Dwarf, Language, Linking, Parsed, Position, UnitId};
 use crate::Result;
 
 /// A function in the source.
@@ -48,7 +48,7 @@ pub struct Query<'a> {
 /// The state of a search within one unit.
 struct Scan<'a> {
     dwarf: &'a Dwarf,
-    unit: &'a Arc<Unit>,
+    unit: &'a Arc<DebugUnit>,
     query: Query<'a>,
     /// By the entry that instances refer to. `None` is for a function that is not wanted.
     declarations: FxHashMap<Die, Option<Arc<Declaration>>>,
@@ -90,7 +90,7 @@ impl Dwarf {
     pub(super) fn each_unit(
         &self,
         query: Query,
-        visit: &mut dyn FnMut(&Arc<Unit>) -> Parsed<()>,
+        visit: &mut dyn FnMut(&Arc<DebugUnit>) -> Parsed<()>,
     ) -> Parsed<()> {
         let indexed =
             query.file.filter(|_| query.exact.is_none()).and_then(|it| self.units_using(it));
@@ -157,7 +157,7 @@ impl Dwarf {
 
     pub(super) fn scan(
         &self,
-        unit: &Arc<Unit>,
+        unit: &Arc<DebugUnit>,
         query: Query,
         found: &mut dyn FnMut(Instance),
     ) -> Parsed<()> {
@@ -224,7 +224,7 @@ impl Scan<'_> {
                 }
                 enclosing.push(Nesting { depth, origin, frame });
             }
-            if let Some(Value::UnitRef(UnitOffset(next))) = sibling
+            if let Some(Attribute::UnitRef(UnitOffset(next))) = sibling
                 && !holds_code
                 && next > offset
             {

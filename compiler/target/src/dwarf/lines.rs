@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gimli::{ColumnType, constants as dw};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Dwarf, Instance, Node, Parsed, Position, Query, Unit};
+use super::{DebugUnit, Dwarf, Instance, Parsed, Position, Query, UnitEntry};
 use crate::{Elf, Result};
 
 /// Where a line starts, in one instance of a function.
@@ -16,7 +16,7 @@ pub struct Statement {
     pub position: Position,
 }
 
-struct Row {
+struct LineRow {
     address: u64,
     /// How many rows come before it at the same address.
     view: u32,
@@ -27,16 +27,16 @@ struct Row {
     prologue_end: bool,
 }
 
-impl Unit {
+impl DebugUnit {
     /// When GCC optimises, it marks the start of each statement and nothing else.
-    fn marks_statements_exactly(self: &Arc<Unit>) -> Parsed<bool> {
+    fn marks_statements_exactly(self: &Arc<DebugUnit>) -> Parsed<bool> {
         let producer = self.root()?.string(dw::DW_AT_producer).unwrap_or_default();
         let level = producer.split(' ').rfind(|word| word.starts_with("-O"));
         Ok(producer.starts_with("GNU") && level.is_some_and(|level| level != "-O0"))
     }
 
     /// The rows of the line table, by ascending address.
-    fn rows(&self, elf: &Elf) -> Parsed<Vec<Row>> {
+    fn rows(&self, elf: &Elf) -> Parsed<Vec<LineRow>> {
         let Some(program) = self.parsed.line_program.clone() else { return Ok(Vec::new()) };
         let (mut all, mut rows, mut last) = (program.rows(), Vec::new(), None);
         let mut is_live = false;
@@ -53,7 +53,15 @@ impl Unit {
                     ColumnType::Column(column) => column.get(),
                     ColumnType::LeftEdge => 0,
                 };
-                rows.push(Row { address, view, file, line, column, is_statement, prologue_end });
+                rows.push(LineRow {
+                    address,
+                    view,
+                    file,
+                    line,
+                    column,
+                    is_statement,
+                    prologue_end,
+                });
             }
         }
         rows.sort_by_key(|row| row.address);
@@ -66,9 +74,9 @@ impl Unit {
 /// An optimiser copies statements, and each copy needs a probe. They can be told from the several
 /// statements of a macro, which share a line and a column too, by those being next to each other. Any
 /// other line gets one probe: where its statement starts, or else at its first instruction.
-fn starts<'a>(rows: &[&'a Row], entry: u64, exact: bool) -> Vec<&'a Row> {
+fn starts<'a>(rows: &[&'a LineRow], entry: u64, exact: bool) -> Vec<&'a LineRow> {
     let marked: Vec<_> = rows.iter().filter(|row| row.is_statement).collect();
-    let place = |row: &Row| (row.line, row.column);
+    let place = |row: &LineRow| (row.line, row.column);
     let pairs = marked.windows(2).filter(|pair| place(pair[0]) == place(pair[1]));
     let macros: FxHashSet<_> = pairs.map(|pair| place(pair[0])).collect();
     // Cold code may lie before the function, but does not run before it.
@@ -81,7 +89,8 @@ fn starts<'a>(rows: &[&'a Row], entry: u64, exact: bool) -> Vec<&'a Row> {
     for line in rows.chunk_by(|a, b| a.line == b.line) {
         let first = line[0];
         let has_copies = exact && !macros.contains(&place(first));
-        let is_copy = |row: &&&Row| has_copies && row.is_statement && row.column == first.column;
+        let is_copy =
+            |row: &&&LineRow| has_copies && row.is_statement && row.column == first.column;
         starts.push(first);
         starts.extend(line[1..].iter().filter(is_copy));
     }
@@ -93,7 +102,7 @@ impl Dwarf {
     /// Every line that has code, in the functions that the query accepts.
     pub fn statements(&self, query: Query) -> Result<Vec<Statement>> {
         let mut statements = Vec::new();
-        let mut visit = |unit: &Arc<Unit>| self.statements_in(unit, query, &mut statements);
+        let mut visit = |unit: &Arc<DebugUnit>| self.statements_in(unit, query, &mut statements);
         self.checked(self.each_unit(query, &mut visit))?;
         Ok(statements)
     }
@@ -108,7 +117,7 @@ impl Dwarf {
 
     fn statements_in(
         &self,
-        unit: &Arc<Unit>,
+        unit: &Arc<DebugUnit>,
         query: Query,
         out: &mut Vec<Statement>,
     ) -> Parsed<()> {
@@ -148,7 +157,7 @@ impl Dwarf {
             }
         }
 
-        let mut by_function = FxHashMap::<_, Vec<&Row>>::default();
+        let mut by_function = FxHashMap::<_, Vec<&LineRow>>::default();
         for (row, owner) in rows.iter().zip(owners) {
             if let Some(owner) = owner
                 && nearest.get(&(row.file, row.line)) == Some(&owner.declaration.line)
@@ -200,7 +209,7 @@ impl Dwarf {
     pub fn labels(&self, function: &Instance) -> Result<Vec<(String, Statement)>> {
         let search = || {
             let mut labels = Vec::new();
-            let mut pending: Vec<Node> = self.node(function.position.function)?.children()?;
+            let mut pending: Vec<UnitEntry> = self.node(function.position.function)?.children()?;
             while let Some(node) = pending.pop() {
                 if node.entry.tag == dw::DW_TAG_lexical_block {
                     pending.extend(node.children()?);

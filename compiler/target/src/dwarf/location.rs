@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gimli::{Expression, Operation, RawLocListEntry as Raw, Reader, constants as dw};
 use rtap_ir::{Architecture, BinaryOp, Register};
 
-use super::{Dwarf, Node, Parsed, Position, Value, Variable};
+use super::{Attribute, Dwarf, Parsed, Position, UnitEntry, Variable};
 use rtap_images::bytes::Bytes;
 
 /// `DW_OP_dup` lets a short expression stand for a huge term.
@@ -15,26 +15,26 @@ const MOST_TERM_SIZE: usize = 200;
 
 /// A number that can be computed at an instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Term {
+pub enum Formula {
     Const(i64),
     /// An address as the image is linked.
     Address(u64),
     Register(Register),
     /// So many bytes of memory.
-    Read(u8, Box<Term>),
-    Binary(BinaryOp, Box<Term>, Box<Term>),
+    Read(u8, Box<Formula>),
+    Binary(BinaryOp, Box<Formula>, Box<Formula>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    Memory(Term),
-    Value(Term),
+    Memory(Formula),
+    Value(Formula),
     /// From the lowest bits up.
-    Pieces(Vec<Piece>),
+    Pieces(Vec<LocationPiece>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Piece {
+pub struct LocationPiece {
     pub bits: u64,
     pub location: Result<Location, Unavailable>,
 }
@@ -61,26 +61,26 @@ impl From<gimli::Error> for Unavailable {
 
 type Located<T> = Result<T, Unavailable>;
 
-impl Term {
-    fn binary(self, op: BinaryOp, right: Term) -> Term {
-        Term::Binary(op, Box::new(self), Box::new(right))
+impl Formula {
+    fn binary(self, op: BinaryOp, right: Formula) -> Formula {
+        Formula::Binary(op, Box::new(self), Box::new(right))
     }
 
-    fn with(self, op: BinaryOp, constant: i64) -> Term {
-        self.binary(op, Term::Const(constant))
+    fn with(self, op: BinaryOp, constant: i64) -> Formula {
+        self.binary(op, Formula::Const(constant))
     }
 
     fn size(&self) -> usize {
         match self {
-            Term::Read(_, address) => 1 + address.size(),
-            Term::Binary(_, left, right) => 1 + left.size() + right.size(),
+            Formula::Read(_, address) => 1 + address.size(),
+            Formula::Binary(_, left, right) => 1 + left.size() + right.size(),
             _ => 1,
         }
     }
 }
 
 /// An entry of a location list. Each end is an address and a view.
-struct Span {
+struct LocationRange {
     range: Range<(u64, u32)>,
     expression: Expression<Bytes>,
 }
@@ -98,8 +98,8 @@ impl Dwarf {
         if let Some(value) = node.entry.attr_value_raw(dw::DW_AT_const_value) {
             let number = value.udata_value().map(|n| n as i64).or(value.sdata_value());
             return match (number, value) {
-                (Some(number), _) => Ok(Location::Value(Term::Const(number))),
-                (None, Value::Block(bytes)) => Ok(constant(&bytes)),
+                (Some(number), _) => Ok(Location::Value(Formula::Const(number))),
+                (None, Attribute::Block(bytes)) => Ok(constant(&bytes)),
                 (None, _) => Err(Unavailable::TooComplex),
             };
         }
@@ -108,7 +108,9 @@ impl Dwarf {
         let external = lineage.having(dw::DW_AT_external).entry.has_attr(dw::DW_AT_external);
         let symbols = if external { self.elf.symbols().named(&symbol) } else { Vec::new() };
         let symbol = symbols.iter().max_by_key(|symbol| symbol.global);
-        symbol.map(|s| Location::Memory(Term::Address(s.address))).ok_or(Unavailable::OptimisedOut)
+        symbol
+            .map(|s| Location::Memory(Formula::Address(s.address)))
+            .ok_or(Unavailable::OptimisedOut)
     }
 
     /// Whether a variable has one place for all of its function, counted from the stack pointer. That
@@ -138,15 +140,15 @@ impl Dwarf {
 
 fn constant(bytes: &[u8]) -> Location {
     let word = |chunk: &[u8]| chunk.iter().rev().fold(0, |word, &byte| word << 8 | i64::from(byte));
-    let piece = |chunk: &[u8]| Piece {
+    let piece = |chunk: &[u8]| LocationPiece {
         bits: 8 * chunk.len() as u64,
-        location: Ok(Location::Value(Term::Const(word(chunk)))),
+        location: Ok(Location::Value(Formula::Const(word(chunk)))),
     };
     Location::Pieces(bytes.chunks(8).map(piece).collect())
 }
 
 /// The entries of a location list, with the empty ones that gimli's own iterator drops.
-fn spans(node: &Node, value: Value) -> Parsed<Vec<Span>> {
+fn spans(node: &UnitEntry, value: Attribute) -> Parsed<Vec<LocationRange>> {
     let (dwarf, unit) = (&node.unit.dwarf, &node.unit.parsed);
     let Some(offset) = dwarf.attr_locations_offset(unit, value)? else { return Ok(Vec::new()) };
     let mut views = node.entry.attr_value_raw(dw::DW_AT_GNU_locviews).and_then(|value| {
@@ -179,7 +181,7 @@ fn spans(node: &Node, value: Value) -> Parsed<Vec<Span>> {
             Raw::DefaultLocation { data } => (0, u64::MAX, data),
         };
         let mut view = || views.as_mut().and_then(|v| v.read_uleb128().ok()).unwrap_or(0) as u32;
-        spans.push(Span { range: (begin, view())..(end, view()), expression });
+        spans.push(LocationRange { range: (begin, view())..(end, view()), expression });
     }
     Ok(spans)
 }
@@ -187,7 +189,7 @@ fn spans(node: &Node, value: Value) -> Parsed<Vec<Span>> {
 #[derive(Clone, Copy)]
 struct Evaluator<'a> {
     dwarf: &'a Dwarf,
-    node: &'a Node,
+    node: &'a UnitEntry,
     position: Option<Position>,
     /// It is working out a frame base or an entry value, neither of which may need another.
     nested: bool,
@@ -198,9 +200,9 @@ impl Evaluator<'_> {
         self.position.ok_or(Unavailable::OptimisedOut)
     }
 
-    fn register(&self, number: u16) -> Located<Term> {
+    fn register(&self, number: u16) -> Located<Formula> {
         let register = self.dwarf.elf.architecture().dwarf_register(number);
-        register.map(Term::Register).ok_or(Unavailable::VectorRegister)
+        register.map(Formula::Register).ok_or(Unavailable::VectorRegister)
     }
 
     fn attribute(&self, name: gimli::DwAt) -> Located<Location> {
@@ -219,12 +221,12 @@ impl Evaluator<'_> {
         self.run(span.expression.clone())
     }
 
-    fn nested<'a>(&'a self, node: &'a Node) -> Located<Evaluator<'a>> {
+    fn nested<'a>(&'a self, node: &'a UnitEntry) -> Located<Evaluator<'a>> {
         let inner = Evaluator { node, nested: true, ..*self };
         if self.nested { Err(Unavailable::TooComplex) } else { Ok(inner) }
     }
 
-    fn frame_base(&self) -> Located<Term> {
+    fn frame_base(&self) -> Located<Formula> {
         let frame = self.dwarf.node(self.position()?.frame)?;
         match self.nested(&frame)?.attribute(dw::DW_AT_frame_base)? {
             Location::Memory(term) | Location::Value(term) => Ok(term),
@@ -238,11 +240,11 @@ impl Evaluator<'_> {
         Ok(self.dwarf.node(position.frame)?.entry_address()? == Some(position.address))
     }
 
-    fn frame_address(&self) -> Located<Term> {
+    fn frame_address(&self) -> Located<Formula> {
         if self.at_entry()? {
             let Architecture { stack_pointer, return_address_size, .. } =
                 *self.dwarf.elf.architecture();
-            return Ok(Term::Register(stack_pointer).with(BinaryOp::Add, return_address_size));
+            return Ok(Formula::Register(stack_pointer).with(BinaryOp::Add, return_address_size));
         }
         let rule = self.dwarf.frame_address(self.position()?.address);
         let (number, offset) = rule.ok_or(Unavailable::TooComplex)?;
@@ -250,7 +252,7 @@ impl Evaluator<'_> {
     }
 
     /// Converts to an integer base type, or to the generic type.
-    fn convert(&self, term: Term, ty: gimli::UnitOffset) -> Located<Term> {
+    fn convert(&self, term: Formula, ty: gimli::UnitOffset) -> Located<Formula> {
         if ty.0 == 0 {
             return Ok(term);
         }
@@ -271,7 +273,7 @@ impl Evaluator<'_> {
         let (mut stack, mut pieces) = (Vec::new(), Vec::new());
         // Set by an operation that says what the current piece is, or that it cannot be known.
         let mut outcome: Option<Located<Location>> = None;
-        let finish = |outcome: Option<_>, stack: &mut Vec<Term>| {
+        let finish = |outcome: Option<_>, stack: &mut Vec<Formula>| {
             let top = std::mem::take(stack).pop();
             outcome.unwrap_or(top.map(Location::Memory).ok_or(Unavailable::OptimisedOut))
         };
@@ -281,7 +283,7 @@ impl Evaluator<'_> {
                     let whole = finish(outcome.take(), &mut stack);
                     let shifted = bit_offset.is_some_and(|offset| offset != 0);
                     let location = if shifted { Err(Unavailable::TooComplex) } else { whole };
-                    pieces.push(Piece { bits, location });
+                    pieces.push(LocationPiece { bits, location });
                 }
                 Operation::Uninitialized => outcome = Some(Err(Unavailable::OptimisedOut)),
                 operation if outcome.is_none() => {
@@ -297,7 +299,7 @@ impl Evaluator<'_> {
     fn step(
         &self,
         operation: Operation<Bytes>,
-        stack: &mut Vec<Term>,
+        stack: &mut Vec<Formula>,
     ) -> Located<Option<Location>> {
         use BinaryOp::{Add, Mul, Shr, Sub, Xor};
         let mut pop = || stack.pop().ok_or(Unavailable::Corrupt);
@@ -310,11 +312,11 @@ impl Evaluator<'_> {
             Operation::ImplicitValue { data } => return Ok(Some(constant(&data))),
             Operation::Nop => return Ok(None),
             Operation::Drop => return pop().map(|_| None),
-            Operation::UnsignedConstant { value } => Term::Const(value as i64),
-            Operation::SignedConstant { value } => Term::Const(value),
-            Operation::Address { address } => Term::Address(address),
+            Operation::UnsignedConstant { value } => Formula::Const(value as i64),
+            Operation::SignedConstant { value } => Formula::Const(value),
+            Operation::Address { address } => Formula::Address(address),
             Operation::AddressIndex { index } => {
-                Term::Address(unit.dwarf.address(&unit.parsed, index)?)
+                Formula::Address(unit.dwarf.address(&unit.parsed, index)?)
             }
             Operation::RegisterOffset { register: number, offset, base_type } => {
                 self.convert(self.register(number.0)?.with(Add, offset), base_type)?
@@ -322,7 +324,7 @@ impl Evaluator<'_> {
             Operation::FrameOffset { offset } => self.frame_base()?.with(Add, offset),
             Operation::CallFrameCFA => self.frame_address()?,
             Operation::Deref { size: size @ (1 | 2 | 4 | 8), space: false, base_type } => {
-                self.convert(Term::Read(size, Box::new(pop()?)), base_type)?
+                self.convert(Formula::Read(size, Box::new(pop()?)), base_type)?
             }
             Operation::Convert { base_type } => self.convert(pop()?, base_type)?,
             Operation::EntryValue { expression } if self.at_entry()? => {
@@ -356,7 +358,7 @@ impl Evaluator<'_> {
                 let op = binary(&operation).ok_or(Unavailable::TooComplex)?;
                 let right = pop()?;
                 let divides = matches!(op, BinaryOp::Div | BinaryOp::UnsignedRem);
-                if divides && !matches!(right, Term::Const(divisor) if divisor != 0) {
+                if divides && !matches!(right, Formula::Const(divisor) if divisor != 0) {
                     return Err(Unavailable::TooComplex);
                 }
                 pop()?.binary(op, right)

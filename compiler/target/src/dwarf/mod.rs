@@ -16,15 +16,15 @@ use gimli::{AttributeValue, DebugInfoOffset, DwAt, UnitOffset, constants as dw};
 
 pub use functions::{Declaration, Instance, Query};
 pub use lines::Statement;
-pub use location::{Location, Piece, Term, Unavailable};
+pub use location::{Formula, Location, LocationPiece, Unavailable};
 pub use variables::{Language, Position, Scope, Variable};
 
 use crate::memo::Memo;
 use crate::{Elf, Error, Result};
 use rtap_images::bytes::{self, Bytes, text};
 
-type Entry = gimli::DebuggingInformationEntry<Bytes>;
-type Value = AttributeValue<Bytes>;
+type RawEntry = gimli::DebuggingInformationEntry<Bytes>;
+type Attribute = AttributeValue<Bytes>;
 type Parsed<T> = gimli::Result<T>;
 
 /// A parsed unit takes some 50 KB, and a kernel has thousands.
@@ -44,15 +44,15 @@ pub(crate) enum Linking {
 pub struct Dwarf {
     elf: Arc<Elf>,
     linking: Linking,
-    main: File,
-    supplement: Option<File>,
-    units: Memo<UnitId, Parsed<Arc<Unit>>>,
-    frames: OnceLock<Vec<frames::Table>>,
+    main: DwarfFile,
+    supplement: Option<DwarfFile>,
+    units: Memo<UnitId, Parsed<Arc<DebugUnit>>>,
+    frames: OnceLock<Vec<frames::FrameTable>>,
     spans: OnceLock<Vec<(std::ops::Range<u64>, UnitId)>>,
     sources: OnceLock<Option<sources::SourceIndex>>,
 }
 
-struct File {
+struct DwarfFile {
     dwarf: Arc<gimli::Dwarf<Bytes>>,
     unit_offsets: OnceLock<Parsed<Vec<usize>>>,
     /// `.debug_loc` and `.debug_loclists`, whose lists of views gimli does not read.
@@ -72,7 +72,7 @@ pub struct Die {
     offset: usize,
 }
 
-struct Unit {
+struct DebugUnit {
     id: UnitId,
     dwarf: Arc<gimli::Dwarf<Bytes>>,
     parsed: gimli::Unit<Bytes>,
@@ -81,13 +81,13 @@ struct Unit {
 
 /// An entry, with the unit that its attributes are relative to.
 #[derive(Clone)]
-struct Node {
-    unit: Arc<Unit>,
-    entry: Entry,
+struct UnitEntry {
+    unit: Arc<DebugUnit>,
+    entry: RawEntry,
 }
 
-impl File {
-    fn load(elf: &Elf, supplement: Option<&File>) -> Result<File> {
+impl DwarfFile {
+    fn load(elf: &Elf, supplement: Option<&DwarfFile>) -> Result<DwarfFile> {
         use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
         let empty = bytes::owned(Vec::new());
         let mut locations = [empty.clone(), empty.clone()];
@@ -101,7 +101,7 @@ impl File {
             Ok::<_, Error>(data)
         })?;
         dwarf.sup = supplement.map(|file| file.dwarf.clone());
-        Ok(File { dwarf: Arc::new(dwarf), unit_offsets: OnceLock::new(), locations })
+        Ok(DwarfFile { dwarf: Arc::new(dwarf), unit_offsets: OnceLock::new(), locations })
     }
 
     fn unit_offsets(&self) -> Parsed<&[usize]> {
@@ -112,9 +112,9 @@ impl File {
 
 impl Dwarf {
     pub(crate) fn new(elf: Arc<Elf>, sup: Option<&Elf>, linking: Linking) -> Result<Arc<Dwarf>> {
-        let supplement = sup.map(|elf| File::load(elf, None)).transpose()?;
+        let supplement = sup.map(|elf| DwarfFile::load(elf, None)).transpose()?;
         Ok(Arc::new(Dwarf {
-            main: File::load(&elf, supplement.as_ref())?,
+            main: DwarfFile::load(&elf, supplement.as_ref())?,
             supplement,
             elf,
             linking,
@@ -134,7 +134,7 @@ impl Dwarf {
         result.map_err(|error| self.elf.corrupt(format!("bad DWARF: {error}")))
     }
 
-    fn file(&self, supplement: bool) -> Parsed<&File> {
+    fn file(&self, supplement: bool) -> Parsed<&DwarfFile> {
         match &self.supplement {
             _ if !supplement => Ok(&self.main),
             Some(file) => Ok(file),
@@ -147,25 +147,25 @@ impl Dwarf {
         Ok(offsets.iter().map(|&offset| UnitId { supplement, offset }).collect())
     }
 
-    fn unit(&self, id: UnitId) -> Parsed<Arc<Unit>> {
+    fn unit(&self, id: UnitId) -> Parsed<Arc<DebugUnit>> {
         self.units.get(&id, || {
-            let File { dwarf, locations, .. } = self.file(id.supplement)?;
+            let DwarfFile { dwarf, locations, .. } = self.file(id.supplement)?;
             let parsed = dwarf.unit(dwarf.unit_header(DebugInfoOffset(id.offset))?)?;
             let location_section = locations[usize::from(parsed.header.version() >= 5)].clone();
-            Ok(Arc::new(Unit { id, dwarf: dwarf.clone(), parsed, location_section }))
+            Ok(Arc::new(DebugUnit { id, dwarf: dwarf.clone(), parsed, location_section }))
         })
     }
 
-    fn node(&self, die: Die) -> Parsed<Node> {
+    fn node(&self, die: Die) -> Parsed<UnitEntry> {
         self.unit(die.unit)?.node(die.offset)
     }
 
     /// The entry that a reference in `unit` leads to.
-    fn referred(&self, unit: UnitId, reference: &Value) -> Parsed<Option<Die>> {
+    fn referred(&self, unit: UnitId, reference: &Attribute) -> Parsed<Option<Die>> {
         let (supplement, offset) = match *reference {
-            Value::UnitRef(offset) => return Ok(Some(Die { unit, offset: offset.0 })),
-            Value::DebugInfoRef(offset) => (unit.supplement, offset.0),
-            Value::DebugInfoRefSup(offset) => (true, offset.0),
+            Attribute::UnitRef(offset) => return Ok(Some(Die { unit, offset: offset.0 })),
+            Attribute::DebugInfoRef(offset) => (unit.supplement, offset.0),
+            Attribute::DebugInfoRefSup(offset) => (true, offset.0),
             _ => return Ok(None),
         };
         let starts = self.file(supplement)?.unit_offsets()?;
@@ -173,12 +173,12 @@ impl Dwarf {
         Ok(start.map(|&at| Die { unit: UnitId { supplement, offset: at }, offset: offset - at }))
     }
 
-    fn follow(&self, node: &Node, name: DwAt) -> Parsed<Option<Die>> {
+    fn follow(&self, node: &UnitEntry, name: DwAt) -> Parsed<Option<Die>> {
         node.entry.attr_value(name).map_or(Ok(None), |value| self.referred(node.unit.id, &value))
     }
 
     /// An entry, and then those that it takes its missing attributes from.
-    fn lineage(&self, node: Node) -> Parsed<Lineage> {
+    fn lineage(&self, node: UnitEntry) -> Parsed<Lineage> {
         let mut nodes = vec![node];
         while let Some(last) = nodes.last().filter(|_| nodes.len() < MOST_ORIGINS) {
             let origin = self.follow(last, dw::DW_AT_abstract_origin)?;
@@ -191,15 +191,15 @@ impl Dwarf {
 }
 
 /// Never empty.
-struct Lineage(Vec<Node>);
+struct Lineage(Vec<UnitEntry>);
 
 impl Lineage {
-    fn own(&self) -> &Node {
+    fn own(&self) -> &UnitEntry {
         &self.0[0]
     }
 
     /// The first entry that has an attribute, or else any.
-    fn having(&self, name: DwAt) -> &Node {
+    fn having(&self, name: DwAt) -> &UnitEntry {
         self.0.iter().find(|node| node.entry.has_attr(name)).unwrap_or(self.own())
     }
 
@@ -212,25 +212,25 @@ impl Lineage {
     }
 }
 
-impl Unit {
-    fn node(self: &Arc<Unit>, offset: usize) -> Parsed<Node> {
-        Ok(Node { unit: self.clone(), entry: self.parsed.entry(UnitOffset(offset))? })
+impl DebugUnit {
+    fn node(self: &Arc<DebugUnit>, offset: usize) -> Parsed<UnitEntry> {
+        Ok(UnitEntry { unit: self.clone(), entry: self.parsed.entry(UnitOffset(offset))? })
     }
 
-    fn root(self: &Arc<Unit>) -> Parsed<Node> {
+    fn root(self: &Arc<DebugUnit>) -> Parsed<UnitEntry> {
         self.node(self.parsed.header.root_offset().0)
     }
 
-    fn string(&self, value: Value) -> Option<Bytes> {
+    fn string(&self, value: Attribute) -> Option<Bytes> {
         self.dwarf.attr_string(&self.parsed, value).ok()
     }
 
-    fn address(&self, value: Value) -> Option<u64> {
+    fn address(&self, value: Attribute) -> Option<u64> {
         self.dwarf.attr_address(&self.parsed, value).ok()?
     }
 }
 
-impl Node {
+impl UnitEntry {
     fn die(&self) -> Die {
         Die { unit: self.unit.id, offset: self.entry.offset.0 }
     }
@@ -243,11 +243,11 @@ impl Node {
         self.entry.attr_value_raw(name)?.udata_value()
     }
 
-    fn children(&self) -> Parsed<Vec<Node>> {
+    fn children(&self) -> Parsed<Vec<UnitEntry>> {
         let mut tree = self.unit.parsed.entries_tree(Some(self.entry.offset))?;
         let (mut rest, mut children) = (tree.root()?.children(), Vec::new());
         while let Some(child) = rest.next()? {
-            children.push(Node { unit: self.unit.clone(), entry: child.entry().clone() });
+            children.push(UnitEntry { unit: self.unit.clone(), entry: child.entry().clone() });
         }
         Ok(children)
     }

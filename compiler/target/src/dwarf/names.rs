@@ -6,8 +6,8 @@ use std::sync::Arc;
 use gimli::{DwTag, Section, constants as dw};
 use memchr::memmem;
 
-use super::{Die, Dwarf, Linking, Node, Parsed, Unit, UnitId, Variable};
-use crate::types::Source;
+use super::{DebugUnit, Die, Dwarf, Linking, Parsed, UnitEntry, UnitId, Variable};
+use crate::types::TypeOrigin;
 use crate::{Result, Tag, Type};
 
 /// A search of the bytes for each of so many needles still beats reading every entry.
@@ -78,12 +78,12 @@ impl Dwarf {
     /// Also those without a name of their own, which complete a declaration that has it.
     pub(super) fn declared(
         &self,
-        unit: &Arc<Unit>,
+        unit: &Arc<DebugUnit>,
         tags: &[DwTag],
         name: &str,
-    ) -> Parsed<Vec<Node>> {
+    ) -> Parsed<Vec<UnitEntry>> {
         let (wanted_scopes, last) = split_scopes(name);
-        let (mut found, mut scopes) = (Vec::<Node>::new(), Vec::new());
+        let (mut found, mut scopes) = (Vec::<UnitEntry>::new(), Vec::new());
         let mut cursor = unit.parsed.entries();
         cursor.next_entry()?;
         let mut descend = true;
@@ -116,7 +116,7 @@ impl Dwarf {
                     && inner.take(wanted_scopes.len()).eq(in_scope))
                     || found.iter().any(|node| Some(node.die()) == completed)
                 {
-                    found.push(Node { unit: unit.clone(), entry: entry.clone() });
+                    found.push(UnitEntry { unit: unit.clone(), entry: entry.clone() });
                 }
             }
             if descend {
@@ -138,7 +138,7 @@ impl Dwarf {
                 let nodes = self.declared(&self.unit(id)?, tags, name)?;
                 if let Some(node) = nodes.iter().find(|n| !n.entry.has_attr(dw::DW_AT_declaration))
                 {
-                    return Ok(Some(Type(Source::Dwarf(self.clone(), node.die()))));
+                    return Ok(Some(Type(TypeOrigin::Dwarf(self.clone(), node.die()))));
                 }
             }
             Ok(None)
@@ -171,7 +171,7 @@ impl Dwarf {
         self.checked(search())
     }
 
-    fn global_in(self: &Arc<Dwarf>, unit: &Arc<Unit>, name: &str) -> Parsed<Option<Variable>> {
+    fn global_in(self: &Arc<Dwarf>, unit: &Arc<DebugUnit>, name: &str) -> Parsed<Option<Variable>> {
         let mut nodes = self.declared(unit, &[dw::DW_TAG_variable, dw::DW_TAG_member], name)?;
         nodes.retain(|node| node.entry.tag == dw::DW_TAG_variable);
         nodes.sort_by_key(|node| node.entry.has_attr(dw::DW_AT_location));

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use gimli::{FileEntry, LineProgramHeader};
 use rustc_hash::FxHashMap;
 
-use super::{Dwarf, Linking, Unit, Value};
+use super::{Attribute, DebugUnit, Dwarf, Linking};
 use rtap_images::bytes::{Bytes, text};
 
 /// A file's folder and name, by their offsets among the line table's strings.
-type Key = (usize, usize);
+type PathKey = (usize, usize);
 
 /// Tests the files of a kernel's units against one pattern, where there is no index of them.
 pub(super) struct FileFilter<'a> {
     accepts: &'a dyn Fn(&str) -> bool,
-    known: FxHashMap<Key, bool>,
+    known: FxHashMap<PathKey, bool>,
 }
 
 impl<'a> FileFilter<'a> {
@@ -22,13 +22,13 @@ impl<'a> FileFilter<'a> {
         FileFilter { accepts, known: FxHashMap::default() }
     }
 
-    pub fn accepts_any(&mut self, dwarf: &Dwarf, unit: &Unit) -> bool {
+    pub fn accepts_any(&mut self, dwarf: &Dwarf, unit: &DebugUnit) -> bool {
         let Some(header) = unit.line_header() else { return false };
         header.file_names().iter().any(|file| {
             let test = || (self.accepts)(&dwarf.path(unit, header, file));
             let folder = header.include_directories().get(file.directory_index() as usize);
             match (folder, file.path_name()) {
-                (Some(Value::DebugLineStrRef(folder)), Value::DebugLineStrRef(name)) => {
+                (Some(Attribute::DebugLineStrRef(folder)), Attribute::DebugLineStrRef(name)) => {
                     *self.known.entry((folder.0, name.0)).or_insert_with(test)
                 }
                 _ => test(),
@@ -37,7 +37,7 @@ impl<'a> FileFilter<'a> {
     }
 }
 
-impl Unit {
+impl DebugUnit {
     pub(super) fn line_header(&self) -> Option<&LineProgramHeader<Bytes>> {
         Some(self.parsed.line_program.as_ref()?.header())
     }
@@ -50,7 +50,7 @@ impl Unit {
 impl Dwarf {
     fn path(
         &self,
-        unit: &Unit,
+        unit: &DebugUnit,
         header: &LineProgramHeader<Bytes>,
         file: &FileEntry<Bytes>,
     ) -> String {
@@ -86,13 +86,13 @@ impl Dwarf {
         }
     }
 
-    pub(super) fn file_path(&self, unit: &Unit, index: u64) -> Option<Arc<str>> {
+    pub(super) fn file_path(&self, unit: &DebugUnit, index: u64) -> Option<Arc<str>> {
         let header = unit.line_header()?;
         Some(self.path(unit, header, header.file(index)?).into())
     }
 
     /// The file that was compiled.
-    pub(super) fn unit_path(&self, unit: &Unit) -> String {
+    pub(super) fn unit_path(&self, unit: &DebugUnit) -> String {
         self.join(unit.folder(), "", unit.parsed.name.as_deref().map_or("", text))
     }
 

@@ -97,10 +97,10 @@ impl Dwarf {
 }
 
 /// A file: the index of its folder, and its name.
-type File = (usize, u32);
+type ListedFile = (usize, u32);
 
 /// The folders and the files of a line table. Names are offsets among the line tables' strings.
-fn read_header(mut table: Slice<'_>) -> Option<(Vec<u32>, Vec<File>)> {
+fn read_header(mut table: Slice<'_>) -> Option<(Vec<u32>, Vec<ListedFile>)> {
     const PATH: [u8; 2] = [dw::DW_LNCT_path.0 as u8, dw::DW_FORM_line_strp.0 as u8];
     const FOLDER: [u8; 2] = [dw::DW_LNCT_directory_index.0 as u8, dw::DW_FORM_udata.0 as u8];
     /// From the size of an address to the range of a special opcode's line advance.

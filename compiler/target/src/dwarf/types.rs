@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use gimli::{Operation, constants as dw};
 
-use super::{Die, Dwarf, Node, Parsed};
-use crate::types::{MOST_NESTING, Source};
+use super::{Die, Dwarf, Parsed, UnitEntry};
+use crate::types::{MOST_NESTING, TypeOrigin};
 use crate::{Member, POINTER_SIZE, Result, Shape, Tag, Type};
 
 impl Dwarf {
     /// The type that an entry refers to.
-    pub(super) fn type_of(self: &Arc<Dwarf>, node: &Node) -> Parsed<Type> {
+    pub(super) fn type_of(self: &Arc<Dwarf>, node: &UnitEntry) -> Parsed<Type> {
         Ok(match self.follow(node, dw::DW_AT_type)? {
-            Some(die) => Type(Source::Dwarf(self.clone(), die)),
+            Some(die) => Type(TypeOrigin::Dwarf(self.clone(), die)),
             None => Shape::Void.into(),
         })
     }
@@ -21,7 +21,7 @@ impl Dwarf {
         self.checked(self.node(die).and_then(|node| self.shape_of(&node)))
     }
 
-    fn shape_of(self: &Arc<Dwarf>, node: &Node) -> Parsed<Shape> {
+    fn shape_of(self: &Arc<Dwarf>, node: &UnitEntry) -> Parsed<Shape> {
         let name = node.string(dw::DW_AT_name).unwrap_or_default();
         let (ty, size) = (self.type_of(node)?, node.number(dw::DW_AT_byte_size));
         let record = |tag, name| {
@@ -73,13 +73,13 @@ impl Dwarf {
         })
     }
 
-    fn refers_to_function(&self, node: &Node) -> Parsed<bool> {
+    fn refers_to_function(&self, node: &UnitEntry) -> Parsed<bool> {
         let target = self.follow(node, dw::DW_AT_type)?.map(|die| self.node(die)).transpose()?;
         Ok(target.is_none_or(|target| target.entry.tag == dw::DW_TAG_subroutine_type))
     }
 
     /// An enumeration has an encoding of its own, or that of the type that it is based on.
-    fn is_signed_enum(&self, node: &Node) -> Parsed<bool> {
+    fn is_signed_enum(&self, node: &UnitEntry) -> Parsed<bool> {
         let mut node = node.clone();
         for _ in 0..MOST_NESTING {
             match self.follow(&node, dw::DW_AT_type)? {
@@ -124,15 +124,15 @@ impl Dwarf {
     }
 }
 
-fn encoding(node: &Node) -> gimli::DwAte {
+fn encoding(node: &UnitEntry) -> gimli::DwAte {
     gimli::DwAte(node.number(dw::DW_AT_encoding).unwrap_or(0) as u8)
 }
 
-fn is_signed(node: &Node) -> bool {
+fn is_signed(node: &UnitEntry) -> bool {
     matches!(encoding(node), dw::DW_ATE_signed | dw::DW_ATE_signed_char)
 }
 
-fn byte_offset(member: &Node) -> Option<u64> {
+fn byte_offset(member: &UnitEntry) -> Option<u64> {
     let Some(value) = member.entry.attr_value(dw::DW_AT_data_member_location) else {
         return Some(0);
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gimli::constants as dw;
 
-use super::{Die, Dwarf, Node, Parsed};
+use super::{Die, Dwarf, Parsed, UnitEntry};
 use crate::{Result, Type};
 
 /// An instruction, as part of one instance of a function.
@@ -69,7 +69,7 @@ impl Position {
 }
 
 impl Language {
-    pub(super) fn of(root: &Node) -> Language {
+    pub(super) fn of(root: &UnitEntry) -> Language {
         const C17: u16 = 0x2c;
         match gimli::DwLang(root.number(dw::DW_AT_language).unwrap_or(0) as u16) {
             dw::DW_LANG_C | dw::DW_LANG_C89 | dw::DW_LANG_C99 | dw::DW_LANG_C11 => Language::C,
@@ -97,8 +97,8 @@ impl Dwarf {
             Some(origin) => self.node(origin)?.children()?,
             None => Vec::new(),
         };
-        let concrete = |node: &Node| {
-            let completes = |other: &&Node| {
+        let concrete = |node: &UnitEntry| {
+            let completes = |other: &&UnitEntry| {
                 self.follow(other, dw::DW_AT_abstract_origin) == Ok(Some(node.die()))
             };
             // The origin of a C++ constructor has the hidden parameters of all its variants.
@@ -107,7 +107,7 @@ impl Dwarf {
             own.iter().find(completes).or((!is_hidden).then_some(node)).cloned()
         };
         let added = own.iter().filter(|node| !node.entry.has_attr(dw::DW_AT_abstract_origin));
-        let declared: Vec<Node> =
+        let declared: Vec<UnitEntry> =
             origin.iter().filter_map(concrete).chain(added.cloned()).collect();
 
         let (mut parameters, mut locals) = (Vec::new(), Vec::new());
@@ -146,7 +146,7 @@ impl Dwarf {
         })
     }
 
-    pub(super) fn variable(self: &Arc<Dwarf>, node: Node) -> Parsed<Option<Variable>> {
+    pub(super) fn variable(self: &Arc<Dwarf>, node: UnitEntry) -> Parsed<Option<Variable>> {
         let die = node.die();
         let lineage = self.lineage(node)?;
         let typed = lineage.having(dw::DW_AT_type);
@@ -158,7 +158,7 @@ impl Dwarf {
     }
 }
 
-fn block_around(nodes: &[Node], address: u64) -> Parsed<Option<Node>> {
+fn block_around(nodes: &[UnitEntry], address: u64) -> Parsed<Option<UnitEntry>> {
     let mut rangeless = None;
     for node in nodes.iter().filter(|node| node.entry.tag == dw::DW_TAG_lexical_block) {
         if node.covers(address)? {

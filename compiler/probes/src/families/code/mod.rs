@@ -12,7 +12,7 @@ use rtap_target::{Dwarf, Error, Image, Spelling, Symbol, Symbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Resolver;
-use crate::pattern::{FunctionPattern, Lines, Wildcard};
+use crate::pattern::{FunctionPattern, LinePattern, Wildcard};
 use crate::point::{Point, quoted};
 
 /// An instruction that matches.
@@ -29,7 +29,7 @@ pub(super) struct Hit<'a> {
 }
 
 /// A search of one image.
-pub(super) struct Search<'a> {
+pub(super) struct CodeSearch<'a> {
     pub point: &'a Point<'a>,
     pub image: &'a Image,
     pub architecture: &'static Architecture,
@@ -41,7 +41,7 @@ pub(super) struct Search<'a> {
     pub units: Option<&'a dyn Fn(&str) -> bool>,
 }
 
-type Visit<'v, 'a> = &'v mut dyn FnMut(Hit<'a>);
+type OnHit<'v, 'a> = &'v mut dyn FnMut(Hit<'a>);
 
 impl Point<'_> {
     /// The component that holds the pattern or the address.
@@ -64,13 +64,13 @@ impl Point<'_> {
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a> CodeSearch<'a> {
     pub fn new(
         resolver: &Resolver,
         point: &'a Point,
         image: &'a Image,
         prefix: String,
-    ) -> Result<Search<'a>, Diagnostic> {
+    ) -> Result<CodeSearch<'a>, Diagnostic> {
         let lacks = |error| point.lacks(point.subject(), &error);
         let dwarf = if point.has("kprobe") {
             let what = "kprobe.function does not read debuginfo".to_owned();
@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
             _ => read_symbols()?,
         };
         let architecture = resolver.target.architecture();
-        Ok(Search { point, image, architecture, prefix, symbols, dwarf, units: None })
+        Ok(CodeSearch { point, image, architecture, prefix, symbols, dwarf, units: None })
     }
 
     fn is_program(&self) -> bool {
@@ -117,7 +117,7 @@ impl<'a> Search<'a> {
     pub fn run<'s>(
         &'s self,
         pattern: Option<&FunctionPattern>,
-        visit: Visit<'_, 's>,
+        visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let point = self.point;
         let Some(pattern) = pattern else { return self.at_address(visit) };
@@ -237,7 +237,7 @@ impl<'a> Search<'a> {
     fn functions<'s>(
         &'s self,
         pattern: &FunctionPattern,
-        visit: Visit<'_, 's>,
+        visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let (point, suffix) = (self.point, self.point.suffix());
         let chosen =
@@ -273,7 +273,7 @@ impl<'a> Search<'a> {
     fn declared_around(
         &self,
         pattern: &FunctionPattern,
-        lines: &Lines,
+        lines: &LinePattern,
     ) -> Result<FxHashSet<Arc<Declaration>>, Diagnostic> {
         let mut last_lines = FxHashMap::<Arc<Declaration>, u32>::default();
         for Statement { function, line, .. } in self.all_statements(pattern)? {
@@ -285,10 +285,10 @@ impl<'a> Search<'a> {
             last_lines.entry(instance.declaration).or_insert(line);
         })?;
         let overlaps = |(declared, last): &(Arc<Declaration>, u32)| match lines {
-            Lines::Absolute(all) => {
+            LinePattern::Absolute(all) => {
                 all.iter().any(|r| *r.start() <= *last && declared.line <= *r.end())
             }
-            Lines::Relative(_) => lines.first(declared.line) <= *last,
+            LinePattern::Relative(_) => lines.first(declared.line) <= *last,
         };
         Ok(last_lines.into_iter().filter(overlaps).map(|(declared, _)| declared).collect())
     }
@@ -296,7 +296,7 @@ impl<'a> Search<'a> {
     fn statements<'s>(
         &'s self,
         pattern: &FunctionPattern,
-        visit: Visit<'_, 's>,
+        visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let Some(lines) = &pattern.lines else { return Ok(()) };
         let all = self.all_statements(pattern)?;
@@ -320,7 +320,7 @@ impl<'a> Search<'a> {
         &'s self,
         pattern: &FunctionPattern,
         label: &Wildcard,
-        visit: Visit<'_, 's>,
+        visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let (dwarf, mut instances) = (self.dwarf_for("`.label`")?, Vec::new());
         self.instances(pattern, true, |instance| instances.push(instance))?;
@@ -337,7 +337,7 @@ impl<'a> Search<'a> {
 
     /// `function(ADDRESS)` is the function around an address, and `statement(ADDRESS)` the statement
     /// that starts there. A probe in the middle of an instruction would corrupt it.
-    fn at_address<'s>(&'s self, visit: Visit<'_, 's>) -> Result<(), Diagnostic> {
+    fn at_address<'s>(&'s self, visit: OnHit<'_, 's>) -> Result<(), Diagnostic> {
         let (point, subject) = (self.point, self.point.subject());
         let (address, dwarf) =
             (point.number(subject).unwrap_or(0) as u64, self.dwarf_for("an address")?);
@@ -371,7 +371,7 @@ impl<'a> Search<'a> {
         &'s self,
         name: &Wildcard,
         seen: &mut FxHashSet<u64>,
-        visit: Visit<'_, 's>,
+        visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let (point, program) = (self.point, self.is_program());
         for symbol in self.symbols.starting_with(if program { "" } else { name.prefix() }) {

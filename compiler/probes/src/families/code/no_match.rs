@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rtap_diagnostic::{Diagnostic, similar};
 use rtap_target::Image;
 
-use super::Search;
+use super::CodeSearch;
 use crate::Found;
 use crate::pattern::{FunctionPattern, Wildcard};
 use crate::point::{Point, list, quoted};
@@ -25,7 +25,7 @@ impl Point<'_> {
     }
 }
 
-impl Search<'_> {
+impl CodeSearch<'_> {
     pub fn no_match(&self, pattern: Option<&FunctionPattern>) -> Diagnostic {
         let (point, subject) = (self.point, self.point.subject());
         let Some(pattern) = pattern else {

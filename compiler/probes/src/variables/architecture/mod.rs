@@ -6,10 +6,10 @@ use rtap_ir::{Architecture, InstructionSet};
 use rtap_target::Type;
 use rtap_target::dwarf::{Language, Unavailable};
 
-use super::place::Place;
+use super::place::ObjectPlace;
 use crate::Expr;
 
-type Placed = Result<Place, Unavailable>;
+type Placed = Result<ObjectPlace, Unavailable>;
 /// Gives the address of a symbol.
 type SymbolAddress<'a> = &'a dyn Fn(&str) -> Option<Expr>;
 

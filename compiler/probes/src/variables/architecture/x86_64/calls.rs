@@ -6,7 +6,7 @@ use rtap_target::dwarf::{Language, Unavailable};
 use rtap_target::{Shape, Type};
 
 use crate::Expr;
-use crate::variables::place::Place;
+use crate::variables::place::ObjectPlace;
 
 enum Class {
     /// So many general registers, or as many words on the stack.
@@ -19,34 +19,34 @@ enum Class {
 
 /// What a small struct holds. Of its parts, the one that comes last here decides how it is passed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Contents {
+enum Makeup {
     Integers,
     Other,
     Misaligned,
 }
 
-fn contents(ty: &Type, bit_offset: u64, budget: &mut u32) -> Contents {
+fn contents(ty: &Type, bit_offset: u64, budget: &mut u32) -> Makeup {
     *budget = budget.saturating_sub(1);
     let aligned = |size: u64, then| match bit_offset.checked_rem(size.saturating_mul(8)) {
-        Some(1..) => Contents::Misaligned,
+        Some(1..) => Makeup::Misaligned,
         _ => then,
     };
     match ty.bare() {
-        _ if *budget == 0 => Contents::Other,
+        _ if *budget == 0 => Makeup::Other,
         Ok((_, Shape::Integer { size, .. } | Shape::Enum { size, .. })) => {
-            aligned(size, Contents::Integers)
+            aligned(size, Makeup::Integers)
         }
-        Ok((_, Shape::Pointer(_))) => aligned(8, Contents::Integers),
-        Ok((_, Shape::Float { size: size @ ..=4, .. })) => aligned(size, Contents::Other),
-        Ok((_, Shape::Float { name, size: 8 })) if name == "double" => aligned(8, Contents::Other),
+        Ok((_, Shape::Pointer(_))) => aligned(8, Makeup::Integers),
+        Ok((_, Shape::Float { size: size @ ..=4, .. })) => aligned(size, Makeup::Other),
+        Ok((_, Shape::Float { name, size: 8 })) if name == "double" => aligned(8, Makeup::Other),
         Ok((_, Shape::Array { element, .. })) => contents(&element, bit_offset, budget),
         Ok((record, Shape::Record { .. })) if let Ok(members) = record.members() => {
             let whole = members.iter().filter(|member| member.bits.is_none());
             let each =
                 whole.map(|it| contents(&it.ty, bit_offset.wrapping_add(it.bit_offset), budget));
-            each.max().unwrap_or(Contents::Integers)
+            each.max().unwrap_or(Makeup::Integers)
         }
-        _ => Contents::Other,
+        _ => Makeup::Other,
     }
 }
 
@@ -60,9 +60,9 @@ fn classify(ty: &Type, language: Language) -> Class {
         // In other languages it depends on more than the layout: on a destructor, say.
         Ok(Shape::Record { size: Some(size), .. }) if language == Language::C => {
             match (size, contents(ty, 0, &mut 200)) {
-                (17.., _) | (_, Contents::Misaligned) => Class::Memory(words(size)),
-                (_, Contents::Integers) => Class::Integer(words(size)),
-                (_, Contents::Other) => Class::Unknown,
+                (17.., _) | (_, Makeup::Misaligned) => Class::Memory(words(size)),
+                (_, Makeup::Integers) => Class::Integer(words(size)),
+                (_, Makeup::Other) => Class::Unknown,
             }
         }
         _ => Class::Unknown,
@@ -73,7 +73,7 @@ pub(super) fn parameters(
     types: &[&Type],
     result: &Type,
     language: Language,
-) -> Vec<Result<Place, Unavailable>> {
+) -> Vec<Result<ObjectPlace, Unavailable>> {
     let mut registers = X86_64.function_arguments;
     match classify(result, language) {
         // The caller passes the address for the result first.
@@ -85,7 +85,7 @@ pub(super) fn parameters(
     let mut on_stack = |words: usize| {
         let address = Expr::Register(X86_64.stack_pointer).plus(stack);
         stack += 8 * words as i64;
-        Ok(Place::Memory(address))
+        Ok(ObjectPlace::Memory(address))
     };
     for ty in types {
         places.push(match classify(ty, language) {
@@ -93,7 +93,7 @@ pub(super) fn parameters(
             _ if matches!(ty.bare(), Ok((_, Shape::Void))) => break,
             Class::Integer(words) if words <= registers.len() => {
                 let taken = registers.split_off(..words).unwrap_or_default();
-                Ok(Place::words(taken.iter().copied().map(Expr::Register)))
+                Ok(ObjectPlace::words(taken.iter().copied().map(Expr::Register)))
             }
             Class::Integer(words) | Class::Memory(words) => on_stack(words),
             Class::Float if floats < X86_64.float_arguments => {
@@ -107,10 +107,10 @@ pub(super) fn parameters(
     places
 }
 
-pub(super) fn result(ty: &Type, language: Language) -> Result<Place, Unavailable> {
+pub(super) fn result(ty: &Type, language: Language) -> Result<ObjectPlace, Unavailable> {
     match classify(ty, language) {
-        Class::Integer(_) => Ok(Place::words(X86_64.return_words.map(Expr::Register))),
-        Class::Memory(_) => Ok(Place::Memory(Expr::Register(X86_64.return_words[0]))),
+        Class::Integer(_) => Ok(ObjectPlace::words(X86_64.return_words.map(Expr::Register))),
+        Class::Memory(_) => Ok(ObjectPlace::Memory(Expr::Register(X86_64.return_words[0]))),
         Class::Float => Err(Unavailable::VectorRegister),
         Class::Unknown => Err(Unavailable::TooComplex),
     }

@@ -6,13 +6,13 @@ use rtap_target::Type;
 use rtap_target::dwarf::Unavailable;
 
 use crate::Expr;
-use crate::variables::place::Place;
+use crate::variables::place::ObjectPlace;
 
 /// The type and the place of each argument. `symbol` gives the address of a name.
 pub(super) fn arguments(
     text: &str,
     symbol: &dyn Fn(&str) -> Option<Expr>,
-) -> Vec<(Type, Result<Place, Unavailable>)> {
+) -> Vec<(Type, Result<ObjectPlace, Unavailable>)> {
     let argument = |text: &str| {
         let (size, operand) = text.split_once('@').unwrap_or(("-8", text));
         let size: i8 = size.trim_end_matches('f').parse().unwrap_or(-8);
@@ -33,12 +33,12 @@ pub(super) fn arguments(
     text.split_whitespace().map(argument).collect()
 }
 
-fn place(operand: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<Place> {
+fn place(operand: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<ObjectPlace> {
     if let Some(immediate) = operand.strip_prefix('$') {
-        return sum(immediate, symbol).map(Place::Value);
+        return sum(immediate, symbol).map(ObjectPlace::Value);
     }
     if operand.starts_with('%') {
-        return register(operand).map(Place::Value);
+        return register(operand).map(ObjectPlace::Value);
     }
     let (displacement, rest) = operand.split_once('(').unwrap_or((operand, ")"));
     let mut parts = rest.strip_suffix(')')?.split(',');
@@ -51,7 +51,7 @@ fn place(operand: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<Place> 
         let scale = parts.next().map_or(Some(1), number)?;
         address = address.binary(BinaryOp::Add, register(index)?.with(BinaryOp::Mul, scale));
     }
-    Some(Place::Memory(address))
+    Some(ObjectPlace::Memory(address))
 }
 
 fn number(text: &str) -> Option<i64> {

@@ -7,13 +7,13 @@ use crate::{Elf, Spelling, SymbolEntry, SymbolKind, demangle};
 
 /// It copies the names, so that it outlives its files and any change to them.
 #[derive(Default)]
-pub struct Labels {
+pub struct AddressNames {
     names: String,
     /// By address, and one for each.
-    rows: Vec<LabelRow>,
+    rows: Vec<NameRow>,
 }
 
-struct LabelRow {
+struct NameRow {
     addresses: Range<u64>,
     name: Range<u32>,
     is_stub: bool,
@@ -21,13 +21,13 @@ struct LabelRow {
 
 /// A function, a variable or a linkage stub.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Label<'a> {
+pub struct NamedRange<'a> {
     pub addresses: Range<u64>,
     name: &'a str,
     is_stub: bool,
 }
 
-impl Label<'_> {
+impl NamedRange<'_> {
     /// Such as `main`, `store::find(int)` or `puts@plt`.
     pub fn spell(&self, spelling: Spelling) -> String {
         let name = demangle(self.name, spelling).unwrap_or_else(|| self.name.to_owned());
@@ -35,7 +35,7 @@ impl Label<'_> {
     }
 }
 
-/// Where a symbol ends at the latest, if it labels anything.
+/// Where a symbol ends at the latest, if it names anything.
 fn end_of(symbol: &SymbolEntry) -> Option<u64> {
     let code = symbol.section.is_code();
     match symbol.size {
@@ -49,9 +49,9 @@ fn end_of(symbol: &SymbolEntry) -> Option<u64> {
     }
 }
 
-impl Labels {
+impl AddressNames {
     /// `debug` is the file with the symbols that were stripped from `elf`.
-    pub fn read(elf: &Elf, debug: Option<&Elf>) -> Labels {
+    pub fn read(elf: &Elf, debug: Option<&Elf>) -> AddressNames {
         let mut found = Vec::new();
         for symbol in debug.into_iter().chain([elf]).flat_map(Elf::symbol_entries) {
             let name = text(symbol.name);
@@ -63,35 +63,35 @@ impl Labels {
         }
         found.sort_unstable();
         found.dedup_by_key(|(address, ..)| *address);
-        let (mut labels, mut covered) = (Labels::default(), 0);
+        let (mut names, mut covered) = (AddressNames::default(), 0);
         for (n, &(address, (sizeless, ..), name, end)) in found.iter().enumerate() {
             if !sizeless {
                 covered = end;
-                labels.add(Label { addresses: address..end, name, is_stub: false });
+                names.add(NamedRange { addresses: address..end, name, is_stub: false });
             } else if address >= covered {
                 let next = found.get(n + 1).map_or(end, |next| next.0);
-                labels.add(Label { addresses: address..end.min(next), name, is_stub: false });
+                names.add(NamedRange { addresses: address..end.min(next), name, is_stub: false });
             }
         }
         for stub in elf.stubs().unwrap_or_default() {
             let addresses = stub.address..stub.address.wrapping_add(stub.size);
-            labels.add(Label { addresses, name: &stub.name, is_stub: true });
+            names.add(NamedRange { addresses, name: &stub.name, is_stub: true });
         }
-        labels.rows.sort_by_key(|row| row.addresses.start);
-        labels
+        names.rows.sort_by_key(|row| row.addresses.start);
+        names
     }
 
-    fn add(&mut self, Label { addresses, name, is_stub }: Label) {
+    fn add(&mut self, NamedRange { addresses, name, is_stub }: NamedRange) {
         let start = self.names.len() as u32;
         self.names.push_str(name);
-        self.rows.push(LabelRow { addresses, name: start..self.names.len() as u32, is_stub });
+        self.rows.push(NameRow { addresses, name: start..self.names.len() as u32, is_stub });
     }
 
-    /// The label that an address is in.
-    pub fn around(&self, address: u64) -> Option<Label<'_>> {
+    /// What an address is in.
+    pub fn around(&self, address: u64) -> Option<NamedRange<'_>> {
         let after = self.rows.partition_point(|row| row.addresses.start <= address);
         let row = self.rows[..after].last().filter(|row| row.addresses.contains(&address))?;
         let name = self.names.get(row.name.start as usize..row.name.end as usize)?;
-        Some(Label { addresses: row.addresses.clone(), name, is_stub: row.is_stub })
+        Some(NamedRange { addresses: row.addresses.clone(), name, is_stub: row.is_stub })
     }
 }
