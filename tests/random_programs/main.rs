@@ -1,10 +1,12 @@
 //! The interpreter and the kernel are each other's oracle: a random program must print the same
-//! from `begin` and from a kernel handler, and the verifier must accept it.
+//! from `begin` and from a kernel handler, and the verifier must accept it. As both share the
+//! optimiser, it must also print the same unoptimised.
 //!
 //! `RTAP_SEEDS=FIRST..END` picks the programs. Each one that fails is saved in the folder for
 //! temporary files, ready to run.
 
 mod generator;
+mod unoptimised;
 
 use std::process::Command;
 
@@ -14,26 +16,37 @@ const DEFAULT_COUNT: usize = 100;
 const BATCH: usize = 25;
 /// No system call has a number from here on. Each program gets one, and so a handler of its own.
 const FIRST_UNUSED_CALL: usize = 600;
+const MAP_ENTRIES: u32 = 1024;
+
+/// A way to run a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    Unoptimised,
+    Begin,
+    Kernel,
+}
+
+#[test]
+fn the_optimiser_keeps_the_meaning() {
+    agree([Way::Unoptimised, Way::Begin], 0);
+}
 
 #[test]
 #[ignore = "runs in the guests"]
 fn kernel_and_interpreter_agree() {
+    agree([Way::Begin, Way::Kernel], first_seed());
+}
+
+fn agree(ways: [Way; 2], first_seed: u64) {
     let seeds: Vec<u64> = match std::env::var("RTAP_SEEDS") {
         Ok(range) => {
             let (first, end) = range.split_once("..").expect("RTAP_SEEDS is FIRST..END");
             (first.parse().unwrap()..end.parse().unwrap()).collect()
         }
-        Err(_) => (first_seed()..).take(DEFAULT_COUNT).collect(),
+        Err(_) => (first_seed..).take(DEFAULT_COUNT).collect(),
     };
-    let failures: usize = seeds.chunks(BATCH).map(failures).sum();
+    let failures: usize = seeds.chunks(BATCH).map(|seeds| failures(seeds, ways)).sum();
     assert_eq!(failures, 0, "of {} programs", seeds.len());
-}
-
-/// Together, these have a helper grow the stack on one path, where another path keeps a number.
-#[test]
-#[ignore = "runs in the guests"]
-fn a_stack_that_a_helper_grows_passes_the_verifier() {
-    assert_eq!(compare(&Vec::from_iter(20_075..20_087)), Ok(()));
 }
 
 /// Each version of Linux gets programs of its own: 601,000 onwards for 6.1.
@@ -44,24 +57,24 @@ fn first_seed() -> u64 {
 }
 
 /// Halves a batch that fails until the programs at fault are found.
-fn failures(seeds: &[u64]) -> usize {
-    let Err(fault) = compare(seeds) else { return 0 };
+fn failures(seeds: &[u64], ways: [Way; 2]) -> usize {
+    let Err(fault) = compare(seeds, ways) else { return 0 };
     if let [seed] = seeds {
         let path = std::env::temp_dir().join(format!("random-{seed}.rtp"));
-        std::fs::write(&path, script(seeds, true)).unwrap();
+        std::fs::write(&path, script(seeds, ways[1])).unwrap();
         eprintln!("{}: {fault}", path.display());
         return 1;
     }
     let (left, right) = seeds.split_at(seeds.len() / 2);
-    let found = failures(left) + failures(right);
+    let found = failures(left, ways) + failures(right, ways);
     if found == 0 {
         eprintln!("{seeds:?}, only together: {fault}");
     }
     found.max(1)
 }
 
-fn compare(seeds: &[u64]) -> Result<(), String> {
-    let (expected, found) = (run(seeds, false)?, run(seeds, true)?);
+fn compare(seeds: &[u64], [first, second]: [Way; 2]) -> Result<(), String> {
+    let (expected, found) = (run(seeds, first)?, run(seeds, second)?);
     let lines = |output: &[u8]| -> Vec<String> {
         let lines = output.split(|&byte| byte == b'\n').map(|line| line.escape_ascii().to_string());
         lines.chain(["(the end)".into()]).collect()
@@ -70,17 +83,17 @@ fn compare(seeds: &[u64]) -> Result<(), String> {
     assert_eq!(expected.iter().filter(|line| line.starts_with("program ")).count(), seeds.len());
     match (1..).zip(expected.iter().zip(&found)).find(|(_, (expected, found))| expected != found) {
         Some((line, (expected, found))) => {
-            Err(format!("line {line}\n  begin:  {expected}\n  kernel: {found}"))
+            Err(format!("line {line}\n  {first:?}: {expected}\n  {second:?}: {found}"))
         }
         None => Ok(()),
     }
 }
 
-fn script(seeds: &[u64], in_kernel: bool) -> String {
+fn script(seeds: &[u64], way: Way) -> String {
     let mut text = String::from("global hidden\nprobe begin { hidden = target() < 0 }\n");
     text.extend(seeds.iter().map(|&seed| generator::program(seed)));
     for (number, seed) in (FIRST_UNUSED_CALL..).zip(seeds) {
-        let start = match in_kernel {
+        let start = match way == Way::Kernel {
             true => format!(
                 "__syscall({number}).signature(\"long unused()\") {{ if (pid() != target()) next;"
             ),
@@ -89,15 +102,18 @@ fn script(seeds: &[u64], in_kernel: bool) -> String {
         text += &format!("probe {start} println(\"program {seed}\"); body_{seed}() }}\n");
         text += &format!("probe end {{ report_{seed}() }}\n");
     }
-    text
+    text + if way == Way::Kernel { "" } else { "probe begin { exit() }\n" }
 }
 
-fn run(seeds: &[u64], in_kernel: bool) -> Result<Vec<u8>, String> {
+fn run(seeds: &[u64], way: Way) -> Result<Vec<u8>, String> {
+    if way == Way::Unoptimised {
+        return Ok(unoptimised::output(&script(seeds, way)));
+    }
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, script(seeds, in_kernel)).unwrap();
+    std::fs::write(&file, script(seeds, way)).unwrap();
     let last = FIRST_UNUSED_CALL + seeds.len() - 1;
     let output = Command::new(env!("CARGO_BIN_EXE_rtap"))
-        .args(["-w", "-s", "2", "-DMAXMAPENTRIES=1024", "-c"])
+        .args(["-w", "-s", "2", &format!("-DMAXMAPENTRIES={MAP_ENTRIES}"), "-c"])
         .arg(format!("perl -e 'syscall $_ for {FIRST_UNUSED_CALL}..{last}'"))
         .arg(file.path())
         .output()
@@ -105,6 +121,5 @@ fn run(seeds: &[u64], in_kernel: bool) -> Result<Vec<u8>, String> {
     if output.status.success() && output.stderr.is_empty() {
         return Ok(output.stdout);
     }
-    let place = if in_kernel { "in the kernel" } else { "from begin" };
-    Err(format!("{place}, {}\n{:.1500}", output.status, String::from_utf8_lossy(&output.stderr)))
+    Err(format!("{way:?}, {}\n{:.1500}", output.status, String::from_utf8_lossy(&output.stderr)))
 }

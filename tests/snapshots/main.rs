@@ -101,6 +101,38 @@ fn passes() {
     }
 }
 
+/// The whole form of the IR reads back as it was written, before any pass and after each.
+#[test]
+fn the_ir_of_real_scripts_parses() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance");
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "stp"));
+    let mut scripts: Vec<String> = files.map(|path| fs::read_to_string(path).unwrap()).collect();
+    scripts.extend(cases(include_str!("passes.cases")).map(|(_, text)| text.into()));
+    assert!(scripts.len() > 24);
+    let without_homes = |draft: &rtap_ir::Draft| -> Vec<String> {
+        let line = |line: &str| match line.starts_with("global") {
+            true => line.split("  # ").take(1).collect(),
+            false => line.into(),
+        };
+        format!("{draft:#}").lines().map(line).collect()
+    };
+    for text in scripts {
+        let (target, mut sources) = (Fixed::new(), Sources::default());
+        let options = Options { traced: Traced::Command("program".into()), ..Options::default() };
+        let file = sources.add("script.rtp", &text);
+        let mut compiler = Compiler::new(&target, &options, &mut sources);
+        let script = compiler.parse(file).unwrap();
+        let mut draft = compiler.check(script).unwrap().draft;
+        for pass in rtap_passes::PASSES {
+            pass.run(&mut draft).unwrap();
+            let empty = rtap_ir::Module::new(draft.module.architecture, draft.module.limits);
+            let read = rtap_ir::text::parse(&format!("{draft:#}"), empty).unwrap();
+            assert_eq!(without_homes(&read), without_homes(&draft), "after {}", pass.name);
+        }
+    }
+}
+
 /// The instruction counts of the handlers that `cargo xtask bench` times, so that growth shows in review.
 #[test]
 fn benchmark_handlers() {

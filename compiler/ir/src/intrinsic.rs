@@ -108,6 +108,8 @@ intrinsics! {
 
     /// `pid << 32 | tid`, as the initial pid namespace numbers them.
     PidTid = "__pid_tid"() -> Long, Context, Task;
+    /// The low half of that, by a name that says whose elements a key picks.
+    Tid = "__tid"() -> Long, Context, Task;
     /// `gid << 32 | uid`.
     GidUid = "__gid_uid"() -> Long, Context, Task;
     Execname = "__execname"() -> Short(15), Context, Task;

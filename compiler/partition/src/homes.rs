@@ -4,8 +4,8 @@ use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::abi::GATE_FIRST_SWITCH;
 use rtap_ir::builder::{Definitions, definitions};
 use rtap_ir::{
-    BinaryOp, Change, Draft, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic, KeyMask,
-    Module, Op, ProgramKind, Span, Terminator, Trigger, Type, Unit, Value,
+    Change, Draft, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic, KeyMask, Module,
+    Op, ProgramKind, Span, Terminator, Trigger, Type, Unit, Value,
 };
 
 /// A larger value is shared between the CPUs, as per-CPU memory is scarce in tracing contexts.
@@ -151,12 +151,7 @@ fn survey_kernel(unit: &Unit, module: &Module, uses: &mut IndexVec<GlobalId, Use
 }
 
 fn is_tid(value: Value, definitions: &Definitions<'_>) -> bool {
-    let op = |value: Value| definitions[value].map(|inst| &inst.op);
-    definitions[value].is_some_and(|inst| {
-        inst.op == Op::Binary(BinaryOp::And)
-            && op(inst.args[0]) == Some(&Op::Intrinsic(Intrinsic::PidTid))
-            && op(inst.args[1]) == Some(&Op::Const(u32::MAX.into()))
-    })
+    definitions[value].is_some_and(|inst| inst.op == Op::Intrinsic(Intrinsic::Tid))
 }
 
 fn survey_userspace(function: &Function, while_tracing: bool, uses: &mut IndexVec<GlobalId, Uses>) {

@@ -99,6 +99,7 @@ impl<'a> Interpreter<'a> {
             }
 
             PidTid => Datum::Long(i64::from(host.pids.own) << 32 | i64::from(host.pids.own)),
+            Tid => Datum::Long(host.pids.own.into()),
             GidUid => {
                 let (uid, gid) = process::user();
                 Datum::Long(i64::from(gid) << 32 | i64::from(uid))

@@ -264,3 +264,22 @@ impl Emitter<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rtap_asm::{Assembler, Helper, Reg, Size};
+
+    use crate::code::{Code, args};
+
+    /// Linux 6.12 refuses some programs in which a helper is the first to reach that deep.
+    #[test]
+    fn the_deepest_word_of_the_stack_is_written_first() {
+        let (mut code, []) = Code::new();
+        let buffer = code.local(48);
+        code.call(Helper::GetCurrentComm, args![buffer, 16]);
+        code.ret(0);
+        let mut expected = Assembler::new();
+        expected.store(Size::U64, Reg::Frame, -48, 0);
+        assert_eq!(code.assemble().finish()[0], expected.finish()[0]);
+    }
+}

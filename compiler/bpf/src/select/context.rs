@@ -26,8 +26,11 @@ impl Selector<'_> {
             I::Compare => {
                 self.define_as(results[0], |this| this.compare(args[0], args[1], results[0]))
             }
-            I::PidTid => self
-                .define_as(results[0], |this| this.code.query(Helper::GetCurrentPidTgid, args![])),
+            I::PidTid => self.define_as(results[0], Self::ids),
+            I::Tid => {
+                let ids = self.ids();
+                self.define_as(results[0], |this| this.code.alu(Alu::And, ids, u32::MAX));
+            }
             I::GidUid => self
                 .define_as(results[0], |this| this.code.query(Helper::GetCurrentUidGid, args![])),
             I::Cpu => self
@@ -137,6 +140,10 @@ impl Selector<'_> {
 
     pub(super) fn close_gate(&mut self) {
         self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
+    }
+
+    fn ids(&mut self) -> Var {
+        *self.known.ids.get_or_insert_with(|| self.code.query(Helper::GetCurrentPidTgid, args![]))
     }
 
     /// The current task, as a pointer whose type the verifier knows.

@@ -19,6 +19,8 @@ const BPF_LOCAL_STORAGE_GET_F_CREATE: i32 = 1;
 #[derive(Clone, Default)]
 pub struct Known {
     pub task: Option<Var>,
+    /// What `Intrinsic::PidTid` gives.
+    pub ids: Option<Var>,
     /// The operands of the comparison that the block's branch makes.
     pub compared: Option<[Operand; 2]>,
     elements: Vec<Element>,
@@ -48,7 +50,8 @@ impl Selector<'_> {
         let ends = from.map(|from| self.known_at_ends[*from].clone());
         let common = ends.reduce(|mut common, other| {
             common.elements.retain(|element| other.elements.contains(element));
-            Known { task: common.task.filter(|_| common.task == other.task), ..common }
+            let ids = common.ids.filter(|_| common.ids == other.ids);
+            Known { ids, task: common.task.filter(|_| common.task == other.task), ..common }
         });
         self.known = Known { compared: None, ..common.unwrap_or_default() };
     }

@@ -100,8 +100,7 @@ impl Lowerer<'_, '_> {
         let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
         let architecture = self.module.architecture;
         let mut builder = self.build();
-        let ids = builder.ask(Intrinsic::PidTid, &[]);
-        let thread = builder.immediate(BinaryOp::And, ids, u32::MAX.into());
+        let thread = builder.ask(Intrinsic::Tid, &[]);
         if matches!(kind, ProbeKind::Syscall | ProbeKind::SyscallReturn) {
             return vec![thread];
         }
