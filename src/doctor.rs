@@ -1,5 +1,7 @@
 //! `--doctor`: tries each feature, and says which probes will work and how to get the rest.
 
+use Feature::*;
+use Need::{Debuginfo, Kernel};
 use rtap_runtime::Feature;
 use rtap_syntax::Diagnostic;
 use rtap_target::{Image, Machine, Target};
@@ -12,11 +14,9 @@ enum Need {
     Debuginfo,
 }
 
-use Feature::*;
-use Need::{Debuginfo, Kernel};
-
 const NEEDS: &[(Need, &str)] = &[
     (Kernel(Privilege), "privilege to load eBPF"),
+    (Kernel(RecentBpf), "the eBPF of a recent kernel"),
     (Kernel(KernelMemory), "kernel memory (no lockdown)"),
     (Kernel(Btf), "BTF"),
     (Debuginfo, "kernel debuginfo"),
@@ -78,9 +78,17 @@ pub fn examine(machine: &Machine, console: &Console) -> String {
     console.idle();
     report += "\nProbes\n";
     for (name, choices) in PROBES {
-        let works = choices.iter().any(|needs| needs.iter().all(|need| present.contains(need)));
+        // Whatever runs in the kernel also needs these.
+        let basics =
+            if choices[0].is_empty() { &[][..] } else { &[Kernel(Privilege), Kernel(RecentBpf)] };
+        let has_all = |needs: &[Need]| needs.iter().all(|need| present.contains(need));
+        let works = has_all(basics) && choices.iter().any(|needs| has_all(needs));
+        let untried =
+            |need: &Need| *need == Kernel(RecentBpf) && !present.contains(&Kernel(Privilege));
         let missing = NEEDS.iter().filter(|(need, _)| {
-            !present.contains(need) && (choices[0].contains(need) || *need == Kernel(Privilege))
+            !present.contains(need)
+                && !untried(need)
+                && (choices[0].contains(need) || basics.contains(need))
         });
         let missing: Vec<_> = missing.map(|(_, name)| *name).collect();
         report += &match works {

@@ -6,10 +6,11 @@ mod console;
 mod doctor;
 mod examples;
 mod files;
-mod flamegraph;
+
 mod limits;
 mod reference;
 mod session;
+mod sinks;
 
 use std::process::ExitCode;
 

@@ -1,25 +1,18 @@
 //! Runs a compiled program, with its output and messages sent where the flags say.
 
-use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, Write};
-
 use rtap_ir::Program;
 use rtap_runtime::{Options, Outcome, Progress, Reporter};
 use rtap_syntax::{Diagnostic, Sources};
 
 use crate::cli::Cli;
 use crate::console::{Console, Measure};
-use crate::flamegraph::FlameGraph;
-use crate::{Failure, files};
+use crate::{Failure, sinks};
 
 pub fn run(program: &Program, cli: &Cli, console: &Console) -> Result<(), Failure> {
-    let graph = RefCell::new(None);
-    let mut listener = Listener { cli, console, graph: &graph, failed: false };
+    let mut listener = Listener { cli, console };
     let outcome = if cli.dry_run {
         rtap_runtime::dry_run(program, &mut listener).map(|()| Outcome::Finished)
     } else {
-        graph.replace(cli.flamegraph.as_deref().map(FlameGraph::new).transpose()?);
         let options = Options {
             command: cli.command.clone(),
             target: cli.target,
@@ -27,45 +20,22 @@ pub fn run(program: &Program, cli: &Cli, console: &Console) -> Result<(), Failur
             ring_size: cli.ring_megabytes.map(|megabytes| megabytes << 20),
             verbose: cli.verbose > 0,
         };
-        let mut output = Output { file: files::open_output(cli.output.as_deref())?, graph: &graph };
-        rtap_runtime::run(program, &options, &mut output, &mut listener)
+        let mut sinks = sinks::open(cli)?;
+        let mut sinks: Vec<_> = sinks.iter_mut().map(|sink| &mut **sink as _).collect();
+        rtap_runtime::run_into(program, &options, &mut sinks, &mut listener)
     };
     console.idle();
     match outcome {
-        Ok(Outcome::Finished) if !listener.failed => return Ok(()),
-        Ok(_) => {}
+        Ok(Outcome::Finished) => return Ok(()),
+        Ok(Outcome::Failed) => {}
         Err(error) => console.report(&[error], &Sources::from(program.sources.clone())),
     }
     Err(Failure::Reported)
 }
 
-struct Output<'a> {
-    file: File,
-    graph: &'a RefCell<Option<FlameGraph>>,
-}
-
-impl Write for Output<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(graph) = &mut *self.graph.borrow_mut() else { return self.file.write(bytes) };
-        let written = match self.file.write(bytes) {
-            // The graph still wants what a reader that has left does not.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => bytes.len(),
-            written => written?,
-        };
-        graph.feed(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
 struct Listener<'a> {
     cli: &'a Cli,
     console: &'a Console,
-    graph: &'a RefCell<Option<FlameGraph>>,
-    failed: bool,
 }
 
 impl Reporter for Listener<'_> {
@@ -110,12 +80,5 @@ impl Reporter for Listener<'_> {
         let plural = if sites == 1 { "" } else { "s" };
         self.console.idle();
         self.console.status(&format!("Tracing {sites} probe point{plural}{until}. Ctrl-C stops."));
-    }
-
-    fn finished(&mut self) {
-        if let Some(Err(error)) = self.graph.take().map(FlameGraph::draw) {
-            self.console.insist(&error);
-            self.failed = true;
-        }
     }
 }

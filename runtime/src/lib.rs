@@ -1,33 +1,40 @@
 //! Loads, attaches and runs a compiled [`Program`], and interprets its userspace blocks.
 //!
-//! The runtime knows the IR and nothing else of the compiler. It writes the script's output where
-//! it is told to, and says everything else through a [`Reporter`].
+//! The runtime knows the IR and nothing else of the compiler. It hands the script's output to
+//! [`Sink`]s, and says everything else through a [`Reporter`].
 
-mod background;
-mod command;
+// From the bottom up: each module uses only those above it.
+mod sys;
+
 mod datum;
 
-mod features;
-mod globals;
-mod interpreter;
-mod kallsyms;
-mod kernel;
-mod output;
-mod report;
-mod session;
+mod abort;
+
+mod delivery;
+
+mod machine;
+
 mod stacks;
-mod sys;
-mod timers;
+
+mod load;
+
+mod attach;
+
+mod globals;
+
+mod interpreter;
+
+mod session;
 
 use std::io::Write;
 use std::time::Duration;
 
-use rtap_ir::Program;
+use rtap_ir::{Intrinsic, Op, Program};
 
-pub use command::command_program;
-pub use features::Feature;
-pub use report::{Progress, Reporter};
+pub use attach::Feature;
+pub use delivery::{Progress, Reporter, Sink, TextSink};
 pub use rtap_diagnostic::Diagnostic as Error;
+pub use session::command_program;
 
 /// The most bytes that the ring can have.
 pub const LARGEST_RING: u64 = 1 << 30;
@@ -60,13 +67,28 @@ pub enum Outcome {
 ///
 /// From now on the process catches SIGINT, SIGTERM and SIGHUP: the first ends the session, and a
 /// second kills the process.
+pub fn run_into(
+    program: &Program,
+    options: &Options,
+    sinks: &mut [&mut dyn Sink],
+    reporter: &mut dyn Reporter,
+) -> Result<Outcome, Error> {
+    // To a block, the current task is the process's first thread, and not the session's.
+    let mut insts = program.module.functions.iter().flat_map(|function| function.insts());
+    let asks = insts
+        .any(|inst| matches!(inst.op, Op::Intrinsic(Intrinsic::CurrentTask | Intrinsic::AnyTask)));
+    let task = asks.then(machine::current_task);
+    delivery::deliver(sinks, reporter, |outbox| session::run(program, options, task, outbox))
+}
+
+/// As [`run_into`], with the output as text in one place.
 pub fn run(
     program: &Program,
     options: &Options,
     output: &mut dyn Write,
     reporter: &mut dyn Reporter,
 ) -> Result<Outcome, Error> {
-    session::run(program, options, output, reporter)
+    run_into(program, options, &mut [&mut TextSink(output)], reporter)
 }
 
 /// Passes every handler through the kernel's verifier, and attaches and runs nothing.
@@ -74,6 +96,6 @@ pub fn dry_run(program: &Program, reporter: &mut dyn Reporter) -> Result<(), Err
     if program.object.programs.is_empty() {
         return Ok(());
     }
-    let maps = kernel::Maps::create(program, Some(0))?;
-    kernel::Handlers::load(program, &maps, reporter).map(drop)
+    let maps = load::Maps::create(program, Some(0))?;
+    load::Handlers::load(program, &maps, attach::first_form, reporter).map(drop)
 }

@@ -3,8 +3,8 @@
 use rtap_ir::{Change, Global, Home};
 
 use super::encoding::{decode_element, decode_key};
-use super::{Speller, Table, map_failure};
-use crate::interpreter::Abort;
+use super::{RecipeRunner, Table, map_failure};
+use crate::abort::Abort;
 use crate::sys::map::{Map, Update};
 
 /// Empties a map that no handler is using, and the array of small keys beside it.
@@ -12,17 +12,17 @@ pub(super) fn drain(
     map: &Map,
     small_keys: Option<&Map>,
     table: &mut Table<'_>,
-    speller: &mut dyn Speller,
+    recipes: &mut dyn RecipeRunner,
 ) -> Result<(), Abort> {
     let global = table.global();
     let Home::Changes { change, per_cpu, .. } = global.home else { return Ok(()) };
     let (additive, size) = (change != Change::Store, global.value_size() as usize);
     let mut absorb = |key: &[u8], values: &[u8]| {
-        let mut element = decode_element(global, values, speller)?;
+        let mut element = decode_element(global, values, recipes)?;
         for value in values.chunks(size).skip(1).filter(|value| value.iter().any(|&b| b != 0)) {
-            element.merge(decode_element(global, value, speller)?, additive, global);
+            element.merge(decode_element(global, value, recipes)?, additive, global);
         }
-        let fits = table.merge(decode_key(global, key, speller)?, element, additive);
+        let fits = table.merge(decode_key(global, key, recipes)?, element, additive);
         if fits { Ok(()) } else { Err(full(global)) }
     };
     // One element's error must not cost the others their changes.

@@ -4,41 +4,41 @@ use rtap_ir::abi::TermLayout;
 use rtap_ir::{Global, Holds, Module, Type};
 
 use super::{Element, Key};
+use crate::abort::Abort;
 use crate::datum::{Datum, before_nul, first_word};
-use crate::interpreter::Abort;
 
 /// Runs a term's recipe for the string that it stands for.
-pub(crate) trait Speller {
+pub(crate) trait RecipeRunner {
     fn spell(&mut self, term: &[u8]) -> Result<Datum, Abort>;
 }
 
-fn decode(ty: Type, stored: &[u8], speller: &mut dyn Speller) -> Result<Datum, Abort> {
+fn decode(ty: Type, stored: &[u8], recipes: &mut dyn RecipeRunner) -> Result<Datum, Abort> {
     let stored = &stored[..ty.stored_size() as usize];
     let counted = || &stored[8..][..(first_word(stored) as usize).min(stored.len() - 8)];
     Ok(match ty {
         Type::Long | Type::Cursor => Datum::Long(first_word(stored) as i64),
         Type::String(_) => Datum::text(before_nul(stored)),
         Type::Bytes(_) => Datum::text(counted()),
-        Type::Term(_) => speller.spell(counted())?,
+        Type::Term(_) => recipes.spell(counted())?,
     })
 }
 
 pub(super) fn decode_key(
     global: &Global,
     stored: &[u8],
-    speller: &mut dyn Speller,
+    recipes: &mut dyn RecipeRunner,
 ) -> Result<Key, Abort> {
     let columns = global.keys.iter().enumerate();
-    columns.map(|(n, &ty)| decode(ty, &stored[global.key_offset(n) as usize..], speller)).collect()
+    columns.map(|(n, &ty)| decode(ty, &stored[global.key_offset(n) as usize..], recipes)).collect()
 }
 
 pub(super) fn decode_element(
     global: &Global,
     stored: &[u8],
-    speller: &mut dyn Speller,
+    recipes: &mut dyn RecipeRunner,
 ) -> Result<Element, Abort> {
     Ok(match &global.holds {
-        Holds::Value(ty) => Element::Value(decode(*ty, stored, speller)?),
+        Holds::Value(ty) => Element::Value(decode(*ty, stored, recipes)?),
         Holds::Aggregate(statistics) => {
             Element::Samples(stored.chunks(8).take(statistics.words()).map(first_word).collect())
         }

@@ -11,11 +11,11 @@ use rtap_ir::{Field, Global, Type, abi};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::encoding::{decode_element, decode_key, encode_element, encode_key};
-use super::{Element, Key, Speller, Table, map_failure};
+use super::{Element, Key, RecipeRunner, Table, map_failure};
 use crate::Error;
+use crate::abort::Abort;
 use crate::datum::{Datum, first_word};
-use crate::interpreter::Abort;
-use crate::kernel::{Atomics, Control};
+use crate::load::{Atomics, Control};
 use crate::sys::map::{Map, Update};
 
 /// An element of the map. There may be several for one key, if different terms spell it.
@@ -24,7 +24,7 @@ struct Stored {
     element: Element,
 }
 
-pub(crate) struct Shared<'a> {
+pub(crate) struct SharedMap<'a> {
     global: &'a Global,
     control: &'a Control,
     /// The same map twice, if there is no switch.
@@ -49,15 +49,15 @@ pub(crate) struct Shared<'a> {
     detached: bool,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> SharedMap<'a> {
     pub(super) fn new(
         global: &'a Global,
         control: &'a Control,
         maps: [&'a Map; 2],
         switch: Option<u8>,
         additive: bool,
-    ) -> Shared<'a> {
-        Shared {
+    ) -> SharedMap<'a> {
+        SharedMap {
             global,
             control,
             maps,
@@ -94,8 +94,8 @@ impl<'a> Shared<'a> {
     }
 
     /// Takes over the map that handlers have just been switched away from.
-    pub(super) fn detach(&mut self, speller: &mut dyn Speller) -> Result<(), Abort> {
-        let result = self.read_all(self.maps[1 - self.side()], true, speller);
+    pub(super) fn detach(&mut self, recipes: &mut dyn RecipeRunner) -> Result<(), Abort> {
+        let result = self.read_all(self.maps[1 - self.side()], true, recipes);
         self.seen.clear();
         self.aside.clear();
         self.detached = true;
@@ -116,13 +116,13 @@ impl<'a> Shared<'a> {
     fn scan(
         global: &Global,
         (map, remove): (&Map, bool),
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
         mut visit: impl FnMut(Key, Stored),
     ) -> Result<(), Abort> {
         let mut result = Ok(());
         let scanned = map.for_each(remove, |key, value| {
-            let decoded = decode_key(global, key, speller).and_then(|spelt| {
-                let element = decode_element(global, value, speller)?;
+            let decoded = decode_key(global, key, recipes).and_then(|spelt| {
+                let element = decode_element(global, value, recipes)?;
                 Ok((spelt, Stored { key: key.into(), element }))
             });
             match decoded {
@@ -138,14 +138,14 @@ impl<'a> Shared<'a> {
         &mut self,
         map: &Map,
         remove: bool,
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<(), Abort> {
         self.complete = true;
         let earlier: FxHashSet<Key> = self.seen.keys().cloned().collect();
         for (key, element) in self.aside.elements().filter(|(key, _)| !earlier.contains(*key)) {
             self.view.merge(key.clone(), element.clone(), self.additive);
         }
-        Self::scan(self.global, (map, remove), speller, |key, stored| {
+        Self::scan(self.global, (map, remove), recipes, |key, stored| {
             if !earlier.contains(&key) {
                 self.view.merge(key.clone(), stored.element.clone(), self.additive);
                 self.seen.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(stored);
@@ -153,9 +153,9 @@ impl<'a> Shared<'a> {
         })
     }
 
-    pub(super) fn all(&mut self, speller: &mut dyn Speller) -> Result<&Table<'a>, Abort> {
+    pub(super) fn all(&mut self, recipes: &mut dyn RecipeRunner) -> Result<&Table<'a>, Abort> {
         if !self.complete {
-            self.read_all(self.map(), false, speller)?;
+            self.read_all(self.map(), false, recipes)?;
         }
         Ok(&self.view)
     }
@@ -167,11 +167,11 @@ impl<'a> Shared<'a> {
     pub(super) fn get(
         &mut self,
         key: &[Datum],
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<Option<&Element>, Abort> {
         if self.global.keys.iter().any(|column| matches!(column, Type::Term(_))) {
             // Nothing says which terms spell this key.
-            self.all(speller)?;
+            self.all(recipes)?;
         } else if !self.has_seen(key) {
             let (key, mut found): (Key, _) = (key.into(), Vec::new());
             if let Some(element) = self.aside.get(&key) {
@@ -181,7 +181,7 @@ impl<'a> Shared<'a> {
             if let Some(raw) = encode_key(self.global, &key)
                 && self.checked(self.map().lookup(&raw, &mut value))?
             {
-                let element = decode_element(self.global, &value, speller)?;
+                let element = decode_element(self.global, &value, recipes)?;
                 self.view.merge(key.clone(), element.clone(), self.additive);
                 found.push(Stored { key: raw, element });
             }
@@ -217,10 +217,10 @@ impl<'a> Shared<'a> {
         &mut self,
         key: &[Datum],
         value: Datum,
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<bool, Abort> {
         let relative = self.live && self.additive && self.has_seen(key);
-        self.get(key, speller)?;
+        self.get(key, recipes)?;
         let element = Element::Value(value.clone());
         if self.detached {
             return Ok(!self.is_full_for(key) && self.view.merge(key.into(), element, false));
@@ -235,12 +235,12 @@ impl<'a> Shared<'a> {
                 let written = match (&value, seen) {
                     (Datum::Long(value), Some(Element::Value(seen))) if relative => {
                         let difference = Datum::Long(value.wrapping_sub(seen.long()));
-                        self.add_to_map(&raw, &Element::Value(difference), speller)?
+                        self.add_to_map(&raw, &Element::Value(difference), recipes)?
                     }
                     (Datum::Long(_), None) if relative => {
-                        self.add_to_map(&raw, &element, speller)?
+                        self.add_to_map(&raw, &element, recipes)?
                     }
-                    _ => self.write(&raw, &element, Update::Any, speller)?.is_ok(),
+                    _ => self.write(&raw, &element, Update::Any, recipes)?.is_ok(),
                 };
                 if !written {
                     return Ok(false);
@@ -256,16 +256,16 @@ impl<'a> Shared<'a> {
         &mut self,
         key: &[Datum],
         amount: i64,
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<Option<i64>, Abort> {
-        self.get(key, speller)?;
+        self.get(key, recipes)?;
         let global = self.global;
         let mut change = Element::empty(global);
         change.add(amount, global);
         match self.target(key).map(|(raw, _)| raw) {
             _ if self.detached && self.is_full_for(key) => return Ok(None),
             _ if self.detached => {}
-            Some(raw) if self.add_to_map(&raw, &change, speller)? => {
+            Some(raw) if self.add_to_map(&raw, &change, recipes)? => {
                 self.note_written(key, raw, change, true);
             }
             Some(_) => return Ok(None),
@@ -274,9 +274,13 @@ impl<'a> Shared<'a> {
         Ok(self.view.update(key, |element| element.add(amount, global)))
     }
 
-    pub(super) fn remove(&mut self, key: &[Datum], speller: &mut dyn Speller) -> Result<(), Abort> {
+    pub(super) fn remove(
+        &mut self,
+        key: &[Datum],
+        recipes: &mut dyn RecipeRunner,
+    ) -> Result<(), Abort> {
         let relative = self.live && self.additive && self.has_seen(key);
-        self.get(key, speller)?;
+        self.get(key, recipes)?;
         self.view.remove(key);
         self.aside.remove(key);
         for stored in self.seen.get_mut(key).map(std::mem::take).unwrap_or_default() {
@@ -285,16 +289,16 @@ impl<'a> Shared<'a> {
         Ok(())
     }
 
-    pub(super) fn clear(&mut self, speller: &mut dyn Speller) -> Result<(), Abort> {
+    pub(super) fn clear(&mut self, recipes: &mut dyn RecipeRunner) -> Result<(), Abort> {
         self.aside.clear();
         if std::mem::take(&mut self.detached) {
             // The map that handlers now use holds only what came after this block.
         } else if !self.live {
             self.checked(self.map().for_each(true, |_, _| {}))?;
         } else if self.switch != 0 {
-            self.switch_and_carry(speller)?;
+            self.switch_and_carry(recipes)?;
         } else {
-            self.all(speller)?;
+            self.all(recipes)?;
             self.aside.clear();
             for stored in std::mem::take(&mut self.seen).values().flatten() {
                 self.retire(stored, self.additive)?;
@@ -307,12 +311,12 @@ impl<'a> Shared<'a> {
     }
 
     /// Clears the array in the middle of a block, and keeps what the block had no chance to see.
-    fn switch_and_carry(&mut self, speller: &mut dyn Speller) -> Result<(), Abort> {
+    fn switch_and_carry(&mut self, recipes: &mut dyn RecipeRunner) -> Result<(), Abort> {
         let old = self.map();
         self.control.switch(self.switch);
         self.control.await_handlers()?;
         let mut newcomers = Vec::new();
-        Self::scan(self.global, (old, true), speller, |key, now| {
+        Self::scan(self.global, (old, true), recipes, |key, now| {
             let mut seen = self.seen.get(&key).into_iter().flatten();
             match seen.find(|stored| stored.key == now.key) {
                 Some(before) if self.additive && before.element != now.element => {
@@ -327,7 +331,7 @@ impl<'a> Shared<'a> {
                 self.aside.merge(key, stored.element, true);
             } else {
                 // A handler that has stored this key since has the last word.
-                _ = self.write(&stored.key, &stored.element, Update::Insert, speller)?;
+                _ = self.write(&stored.key, &stored.element, Update::Insert, recipes)?;
             }
         }
         Ok(())
@@ -339,7 +343,7 @@ impl<'a> Shared<'a> {
         raw: &[u8],
         element: &Element,
         update: Update,
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<Result<(), Refused>, Abort> {
         let (map, mut value) = (self.map(), encode_element(self.global, element));
         let age_at = self.global.payload_size() as usize;
@@ -355,14 +359,14 @@ impl<'a> Shared<'a> {
             let Err(cause) = map.update(raw, &value, update) else { return Ok(Ok(())) };
             match cause.raw_os_error() {
                 Some(libc::EEXIST) => return Ok(Err(Refused::Present)),
-                Some(libc::E2BIG) if self.global.has_age() => self.evict_oldest(speller)?,
+                Some(libc::E2BIG) if self.global.has_age() => self.evict_oldest(recipes)?,
                 Some(libc::E2BIG) => return Ok(Err(Refused::Full)),
                 _ => return Err(map_failure(self.global, &cause).into()),
             }
         }
     }
 
-    fn evict_oldest(&mut self, speller: &mut dyn Speller) -> Result<(), Abort> {
+    fn evict_oldest(&mut self, recipes: &mut dyn RecipeRunner) -> Result<(), Abort> {
         let (mut oldest, age_at) = (None, self.global.payload_size() as usize);
         self.checked(self.map().for_each(false, |key, value| {
             let age = first_word(&value[age_at..]);
@@ -372,7 +376,7 @@ impl<'a> Shared<'a> {
         }))?;
         if let Some((_, raw)) = oldest {
             self.checked(self.map().delete(&raw))?;
-            let key = decode_key(self.global, &raw, speller)?;
+            let key = decode_key(self.global, &raw, recipes)?;
             self.view.remove(&key);
             self.seen.insert(key, Vec::new());
         }
@@ -384,10 +388,10 @@ impl<'a> Shared<'a> {
         &mut self,
         raw: &[u8],
         change: &Element,
-        speller: &mut dyn Speller,
+        recipes: &mut dyn RecipeRunner,
     ) -> Result<bool, Abort> {
         loop {
-            match self.write(raw, change, Update::Insert, speller)? {
+            match self.write(raw, change, Update::Insert, recipes)? {
                 Ok(()) => return Ok(true),
                 Err(Refused::Full) => return Ok(false),
                 Err(Refused::Present) if self.add_in_place(raw, change)?.is_some() => {

@@ -1,37 +1,45 @@
 //! What each intrinsic means in userspace, where the current task is rtap itself.
 
-use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use rtap_ir::{Inst, Intrinsic, Limits, format};
 
 use super::regexes::Regexes;
 use super::{Abort, Frame, Interpreter, histogram, misplaced};
-use crate::Error;
 use crate::datum::{Datum, Text, before_nul, first_word};
-use crate::kernel::{KernelMemory, Pids};
+use crate::load::Control;
+use crate::machine::{KernelMemory, Pids};
 use crate::stacks::{self, Stacks};
-use crate::sys::{clock, process};
+use crate::sys::{clock, process, random};
+use crate::{Error, Reporter};
 
 /// What intrinsics need of the world, and what they ask of the session.
-pub(crate) struct Host {
-    pub pids: Pids,
+pub(crate) struct Host<'a> {
+    pids: Pids,
+    /// rtap's own `task_struct`, if the script asks for it.
+    task: Option<Result<u64, Error>>,
+    control: Option<&'a Control>,
     /// `exit()` has been called.
     pub exiting: bool,
-    /// What `system()` was given, to start when the block has finished.
-    pub commands: Vec<Arc<[u8]>>,
+
     pub stacks: Stacks,
     kernel: KernelMemory,
     regexes: Regexes,
 }
 
-impl Host {
-    pub fn new(pids: Pids, limits: &Limits) -> Host {
+impl<'a> Host<'a> {
+    pub fn new(
+        pids: Pids,
+        task: Option<Result<u64, Error>>,
+        control: Option<&'a Control>,
+        limits: &Limits,
+    ) -> Host<'a> {
         Host {
             pids,
+            task,
+            control,
             exiting: false,
-            commands: Vec::new(),
+
             stacks: Stacks::new(limits),
             kernel: KernelMemory::new(limits.max_string),
             regexes: Regexes::default(),
@@ -61,11 +69,6 @@ impl Host {
             }
         })
     }
-}
-
-/// 32 random bits.
-pub(crate) fn random() -> u32 {
-    RandomState::new().hash_one(0) as u32
 }
 
 fn substring(text: &Datum, start: i64, length: i64) -> Datum {
@@ -108,7 +111,9 @@ impl<'a> Interpreter<'a> {
                 let name = std::fs::read("/proc/self/comm").unwrap_or_else(|_| b"rtap".into());
                 Datum::text(name.strip_suffix(b"\n").unwrap_or(&name))
             }
-            CurrentTask | AnyTask => Datum::Long(host.kernel.current_task().map_err(here)? as i64),
+            CurrentTask | AnyTask => {
+                Datum::Long(host.task.clone().ok_or_else(|| misplaced(inst))?.map_err(here)? as i64)
+            }
             Cpu => Datum::Long(process::current_cpu()),
             Target => Datum::Long(host.pids.target.into()),
             OwnPid => Datum::Long(host.pids.own.into()),
@@ -143,16 +148,16 @@ impl<'a> Interpreter<'a> {
             ZoneOffset => Datum::Long(clock::zone(long(0)).0),
             ZoneName => Datum::text(clock::zone(long(0)).1),
             Warn => {
-                self.output.flush();
-                self.reporter.script_warning(bytes(0).strip_suffix(b"\n").unwrap_or(bytes(0)));
+                self.outbox.script_warning(bytes(0).strip_suffix(b"\n").unwrap_or(bytes(0)));
                 return Ok(());
             }
             System => {
-                host.commands.push(bytes(0).into());
+                self.outbox.start_command(bytes(0));
                 return Ok(());
             }
             Exit => {
                 host.exiting = true;
+                host.control.inspect(|control| control.close());
                 return Ok(());
             }
             // Only the kernel has these.

@@ -5,48 +5,24 @@
 mod elements;
 mod histogram;
 mod intrinsics;
-mod patience;
 mod regexes;
 mod terms;
+mod watchdog;
 
 use rtap_ir::{
     BlockId, Edge, Function, FunctionId, IndexVec, Inst, Op, Program, Span, Terminator, Value,
 };
 
+use crate::Error;
+use crate::abort::Abort;
 use crate::datum::{Datum, Text, before_nul};
+use crate::delivery::Outbox;
 use crate::globals::{Globals, Key};
-use crate::output::Output;
-use crate::{Error, Reporter};
-pub(crate) use intrinsics::{Host, random};
-pub(crate) use patience::Patience;
+pub(crate) use intrinsics::Host;
+pub(crate) use watchdog::Watchdog;
 
 /// Text that `MAXSTRINGLEN` does not apply to is still cut here, lest a loop fill all memory.
 const LONGEST_TEXT: usize = 16 << 20;
-
-/// Why a function did not return.
-#[derive(Debug)]
-pub(crate) enum Abort {
-    /// An error of the script, which `try` can catch.
-    Raised {
-        message: Datum,
-        span: Span,
-    },
-    /// The session is over, and the block would not end.
-    Interrupted,
-    Fatal(Box<Error>),
-}
-
-impl Abort {
-    pub fn raised(message: String, span: Span) -> Abort {
-        Abort::Raised { message: Datum::text(message.into_bytes()), span }
-    }
-}
-
-impl From<Error> for Abort {
-    fn from(error: Error) -> Abort {
-        Abort::Fatal(Box::new(error))
-    }
-}
 
 /// A running function, and its next instruction.
 #[derive(Clone, Copy)]
@@ -72,10 +48,9 @@ enum Pause<'a> {
 
 pub(crate) struct Interpreter<'a> {
     program: &'a Program,
-    pub output: Output<'a>,
-    pub reporter: &'a mut dyn Reporter,
-    pub host: Host,
-    pub patience: Patience,
+    pub outbox: Outbox,
+    pub host: Host<'a>,
+    pub watchdog: Watchdog,
     registers: Vec<Datum>,
     /// The keys that each running `foreach` has yet to visit, by its cursor's register.
     cursors: Vec<(usize, std::vec::IntoIter<Key>)>,
@@ -86,18 +61,12 @@ pub(crate) struct Interpreter<'a> {
 }
 
 impl<'a> Interpreter<'a> {
-    pub fn new(
-        program: &'a Program,
-        host: Host,
-        output: Output<'a>,
-        reporter: &'a mut dyn Reporter,
-    ) -> Interpreter<'a> {
+    pub fn new(program: &'a Program, host: Host<'a>, outbox: Outbox) -> Interpreter<'a> {
         Interpreter {
             program,
-            output,
-            reporter,
+            outbox,
             host,
-            patience: Patience::default(),
+            watchdog: Watchdog::default(),
             registers: Vec::new(),
             cursors: Vec::new(),
             recipes: program.module.functions.iter().map(|_| None).collect(),
@@ -149,7 +118,7 @@ impl<'a> Interpreter<'a> {
         loop {
             let mut result = match self.run_frame(&mut frame, globals.as_deref_mut()) {
                 Ok(Pause::Calls(callee, args, span)) if callers.len() < most => {
-                    self.patience.tick(&mut self.output)?;
+                    self.watchdog.tick(&mut self.outbox)?;
                     callers.push((frame, span));
                     frame = self.push_frame(callee, args.iter().map(move |&a| frame.register(a)));
                     continue;
@@ -243,7 +212,7 @@ impl<'a> Interpreter<'a> {
                 }
             };
             if edge.to <= frame.block {
-                self.patience.tick(&mut self.output)?;
+                self.watchdog.tick(&mut self.outbox)?;
             }
             self.follow(edge, frame);
         }
@@ -278,7 +247,7 @@ impl<'a> Interpreter<'a> {
             Op::Table(table) => self.program.module[*table].get(arg(0).long()).into(),
             Op::Symbol(symbol) => {
                 let address = &self.program.module.symbols[*symbol];
-                let address = crate::kallsyms::resolve(address);
+                let address = crate::machine::kallsyms::resolve(address);
                 Datum::Long(address.map_err(|error| error.at(inst.span))? as i64)
             }
             Op::Concat => {
@@ -293,7 +262,7 @@ impl<'a> Interpreter<'a> {
                 self.finish_text(args().any(Datum::is_uncut))
             }
             Op::Print(format) => {
-                self.output.append(|out| format.render(args().map(Datum::argument), out));
+                self.outbox.append(|out| format.render(args().map(Datum::argument), out));
                 return Ok(());
             }
             _ => return self.execute_with_operands(inst, frame, globals),
@@ -340,5 +309,5 @@ impl<'a> Interpreter<'a> {
 }
 
 fn misplaced(inst: &Inst) -> Abort {
-    Error::bug(format!("{:?} cannot run in userspace", inst.op)).at(inst.span).into()
+    Error::bug("an operation of the kernel's is left in userspace").at(inst.span).into()
 }

@@ -7,7 +7,7 @@ use rtap_ir::{Function, FunctionId, Module, Op, Table, Terminator, Type, Value};
 use super::{Abort, Interpreter};
 use crate::Error;
 use crate::datum::{Datum, first_word};
-use crate::globals::{Globals, Speller};
+use crate::globals::{Globals, RecipeRunner};
 
 /// What is worked out once about a recipe.
 pub(super) struct Recipe<'a> {
@@ -137,7 +137,7 @@ impl Interpreter<'_> {
         while !record.is_empty() {
             let term = self.parse(record).ok_or_else(malformed)?;
             match &self.recipes[term.recipe] {
-                Some(Recipe { prints: Some(prints), .. }) => self.output.append(|out| {
+                Some(Recipe { prints: Some(prints), .. }) => self.outbox.append(|out| {
                     for (format, sources) in prints {
                         format.render(sources.iter().map(|&source| term.argument(source)), out);
                     }
@@ -170,7 +170,7 @@ impl Interpreter<'_> {
     }
 }
 
-impl Speller for Interpreter<'_> {
+impl RecipeRunner for Interpreter<'_> {
     fn spell(&mut self, term: &[u8]) -> Result<Datum, Abort> {
         let mut text = None;
         if !term.is_empty() {

@@ -15,6 +15,19 @@ impl SharedMemory {
         MmapOptions::new().len(bytes).map_raw(fd.as_raw_fd()).map(SharedMemory)
     }
 
+    /// Maps `bytes` of `fd` from `offset` on. Its words may only be loaded.
+    pub fn map_read_only(
+        fd: BorrowedFd<'_>,
+        offset: usize,
+        bytes: usize,
+    ) -> io::Result<SharedMemory> {
+        MmapOptions::new()
+            .offset(offset as u64)
+            .len(bytes)
+            .map_raw_read_only(fd.as_raw_fd())
+            .map(SharedMemory)
+    }
+
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned and lives as long as `self`, and atomics allow for the
         // kernel's writes.

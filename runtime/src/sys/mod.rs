@@ -12,6 +12,7 @@ pub mod perf;
 pub mod process;
 pub mod signals;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
@@ -29,6 +30,11 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
 /// `fd` is a new descriptor that nothing else owns.
 unsafe fn own(fd: i64) -> OwnedFd {
     unsafe { OwnedFd::from_raw_fd(fd as i32) }
+}
+
+/// 32 random bits.
+pub fn random() -> u32 {
+    RandomState::new().hash_one(0) as u32
 }
 
 /// Sleeps until a descriptor is readable, the time is up or a signal arrives, and says which

@@ -5,9 +5,9 @@ use rtap_asm::Reg::{R0, R1, R2, R8};
 use rtap_asm::Size::U64;
 use rtap_asm::{Alu, Atomic, Cond, Helper};
 
-use super::snippet::{self, ARGUMENTS, BUFFER, MAP, Snippet};
 use crate::Error;
 use crate::datum::first_word;
+use crate::machine::snippet::{self, ARGUMENTS, BUFFER, MAP, Snippet};
 use crate::sys::map::Map;
 
 pub(crate) struct Atomics {

@@ -13,7 +13,7 @@ use rtap_ir::{Intrinsic, Op, Program};
 
 use super::memory::ask;
 use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
-use super::{KernelMemory, btf};
+use super::{KernelMemory, types};
 use crate::Error;
 use crate::datum::first_word;
 use crate::sys::bpf::Load;
@@ -47,7 +47,7 @@ impl Pids {
 }
 
 fn translate(pid: u32) -> Result<u32, Error> {
-    let types = btf::of_kernel()?;
+    let types = types::of_kernel()?;
     let offset = types.offset_of("task_struct.tgid");
     let offset = offset.ok_or_else(|| Error::error("the kernel's BTF lacks task_struct.tgid"))?;
     let task = task_of(pid, &types)?;
@@ -60,7 +60,7 @@ fn translate(pid: u32) -> Result<u32, Error> {
 fn task_of(pid: u32, types: &Btf) -> Result<u64, Error> {
     let kind = Load {
         attach_type: Some(bpf_attach_type::BPF_TRACE_ITER),
-        attach_btf_id: btf::function_id(types, "bpf_iter_task")?,
+        attach_btf_id: types::function_id(types, "bpf_iter_task")?,
         ..Load::new("rtap_find_task", bpf_prog_type::BPF_PROG_TYPE_TRACING, &[])
     };
     let find = || {

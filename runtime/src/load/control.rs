@@ -1,18 +1,17 @@
 //! The control block: the gate, the settings that handlers read, and their counters.
 
-use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use aya_obj::generated::bpf_map_type;
 use rtap_ir::Module;
 use rtap_ir::abi::{self, Loss};
 
-use super::Pids;
 use crate::Error;
-use crate::kallsyms;
+use crate::machine::{Pids, kallsyms};
 use crate::sys::clock;
 use crate::sys::map::{Map, MapSpec, Update};
 use crate::sys::memory::SharedMemory;
@@ -23,13 +22,15 @@ const CLOCK_STEP_NANOSECONDS: u64 = 10_000_000;
 pub(crate) struct Control {
     memory: SharedMemory,
     /// A map of maps, and a map to store in it.
-    barrier: OnceCell<(Map, Map)>,
+    barrier: OnceLock<(Map, Map)>,
+    /// The runtime has closed the gate, and not a handler.
+    closed_here: AtomicBool,
 }
 
 impl Control {
     pub(super) fn map(map: &Map) -> io::Result<Control> {
         let memory = SharedMemory::map(map.as_fd(), map.value_size())?;
-        Ok(Control { memory, barrier: OnceCell::new() })
+        Ok(Control { memory, barrier: OnceLock::new(), closed_here: false.into() })
     }
 
     pub fn word(&self, offset: u32) -> &AtomicU64 {
@@ -63,11 +64,13 @@ impl Control {
     }
 
     pub fn close(&self) {
+        self.closed_here.fetch_or(self.side(abi::GATE_OPEN) == 1, SeqCst);
         self.word(abi::GATE).fetch_and(!abi::GATE_OPEN, SeqCst);
     }
 
-    pub fn is_open(&self) -> bool {
-        self.side(abi::GATE_OPEN) == 1
+    /// Whether a handler has closed the gate, which has been opened.
+    pub fn was_closed_by_handler(&self) -> bool {
+        self.side(abi::GATE_OPEN) == 0 && !self.closed_here.load(SeqCst)
     }
 
     /// Which of two maps a bit of the gate picks.

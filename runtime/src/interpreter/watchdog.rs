@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Abort;
-use crate::output::Output;
+use crate::delivery::Outbox;
 use crate::sys::signals;
 
 /// Loop turns and calls between two looks at the clock.
@@ -13,7 +13,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(crate) struct Patience {
+pub(crate) struct Watchdog {
     /// When `-T` ends the session.
     pub deadline: Option<Instant>,
     /// The signal that has come is what started these blocks.
@@ -23,10 +23,10 @@ pub(crate) struct Patience {
     flush_at: Option<Instant>,
 }
 
-impl Patience {
+impl Watchdog {
     /// For `end` and `error`, which only a new signal interrupts.
-    pub fn for_ending() -> Patience {
-        Patience { signal_spent: signals::received(), ..Patience::default() }
+    pub fn for_ending() -> Watchdog {
+        Watchdog { signal_spent: signals::received(), ..Watchdog::default() }
     }
 
     pub fn session_is_over(&self, now: Instant) -> bool {
@@ -35,20 +35,20 @@ impl Patience {
     }
 
     #[inline]
-    pub(super) fn tick(&mut self, output: &mut Output<'_>) -> Result<(), Abort> {
+    pub(super) fn tick(&mut self, outbox: &mut Outbox) -> Result<(), Abort> {
         self.ticks = self.ticks.wrapping_add(1);
-        if self.ticks.is_multiple_of(TICKS) { self.check(output) } else { Ok(()) }
+        if self.ticks.is_multiple_of(TICKS) { self.check(outbox) } else { Ok(()) }
     }
 
     #[cold]
-    fn check(&mut self, output: &mut Output<'_>) -> Result<(), Abort> {
+    fn check(&mut self, outbox: &mut Outbox) -> Result<(), Abort> {
         let now = Instant::now();
         if self.flush_at.is_none_or(|time| now >= time) {
-            output.flush();
+            outbox.flush();
             self.flush_at = Some(now + FLUSH_INTERVAL);
         }
         let overstays =
             self.session_is_over(now) && now >= *self.interrupt_at.get_or_insert(now + GRACE);
-        if overstays || output.failure().is_some() { Err(Abort::Interrupted) } else { Ok(()) }
+        if overstays || outbox.failure().is_some() { Err(Abort::Interrupted) } else { Ok(()) }
     }
 }

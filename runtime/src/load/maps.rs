@@ -8,11 +8,12 @@ use aya_obj::generated::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
 use rtap_ir::{Attach, BpfMap, MapKind, MapRole, Program, ProgramKind};
 use rustc_hash::FxHashMap;
 
-use super::{Control, btf};
+use super::{Control, types};
+use crate::machine::obstacles;
 use crate::stacks::UnwindMaps;
 use crate::sys::map::{Map, MapSpec, Update, possible_cpus};
 use crate::sys::process;
-use crate::{Error, LARGEST_RING, features};
+use crate::{Error, LARGEST_RING};
 
 /// It holds about 100 ms of the fastest flood of records, for when the output stalls.
 const DEFAULT_RING: u64 = 16 << 20;
@@ -20,18 +21,17 @@ const SMALLEST_RING: u64 = 64 << 10;
 
 pub(crate) struct Maps {
     pub control: Control,
-    pub(super) ring_size: u32,
+    pub ring_size: u32,
     by_role: FxHashMap<MapRole, usize>,
     maps: Vec<Map>,
 }
 
 impl Maps {
     pub fn create(program: &Program, ring_size: Option<u64>) -> Result<Maps, Error> {
-        let ring_size = ring_size.unwrap_or(DEFAULT_RING);
-        if ring_size > LARGEST_RING {
-            return Err(Error::error(format!("the ring holds at most {} MB", LARGEST_RING >> 20)));
-        }
-        let ring_size = ring_size.max(SMALLEST_RING).next_power_of_two() as u32;
+        let ring_size = ring_size
+            .unwrap_or(DEFAULT_RING)
+            .clamp(SMALLEST_RING, LARGEST_RING)
+            .next_power_of_two() as u32;
         process::raise_file_limit(descriptors_needed(program));
         let specs = &program.object.maps;
         let maps = specs.iter().map(|map| {
@@ -91,17 +91,17 @@ fn create(map: &BpfMap, program: &Program, ring_size: u32) -> io::Result<Map> {
         MapKind::Ring => BPF_MAP_TYPE_RINGBUF,
         MapKind::ProgramArray => BPF_MAP_TYPE_PROG_ARRAY,
     };
-    let types;
+    let described;
     match (map.role, map.kind) {
         (MapRole::Control, _) => spec.flags = BPF_F_MMAPABLE,
         (MapRole::Scratch, _) => spec.entries *= possible_cpus()? as u32,
         (_, MapKind::Ring) => (spec.key_size, spec.value_size, spec.entries) = (0, 0, ring_size),
         (_, MapKind::Hash { preallocated: false, .. }) => spec.flags = BPF_F_NO_PREALLOC,
         (_, MapKind::TaskStorage) => {
-            let mut builder = btf::Builder::new();
+            let mut builder = types::Builder::new();
             let value = builder.block_of(map.value_size);
-            types = builder.load()?;
-            spec.types = Some((types.as_fd(), btf::INT, value));
+            described = builder.load()?;
+            spec.types = Some((described.as_fd(), types::INT, value));
             (spec.key_size, spec.entries, spec.flags) = (4, 0, BPF_F_NO_PREALLOC);
         }
         _ if !map.contents.is_empty() => spec.flags = BPF_F_RDONLY_PROG,
@@ -120,7 +120,7 @@ fn create(map: &BpfMap, program: &Program, ring_size: u32) -> io::Result<Map> {
 }
 
 fn failure(map: &BpfMap, program: &Program, cause: &io::Error) -> Error {
-    features::obstacle().unwrap_or_else(|| match map.role {
+    obstacles::any().unwrap_or_else(|| match map.role {
         MapRole::Global { global, .. } => {
             let global = &program.module[global];
             Error::cannot(format_args!("make room for `{}` in the kernel", global.name), cause)

@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use crate::Reporter;
-use crate::command::SHELL;
 use rtap_diagnostic::describe;
 
+use crate::Reporter;
+
+pub(crate) const SHELL: &str = "/bin/sh";
 /// Further commands wait, so that a busy handler is no fork bomb.
 const MOST_RUNNING: usize = 64;
 const MOST_WAITING: usize = 10_000;
@@ -17,17 +18,21 @@ const MOST_WAITING: usize = 10_000;
 const LAST_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(crate) struct Background {
+pub(crate) struct Commands {
     running: Vec<Child>,
     waiting: VecDeque<Vec<u8>>,
     dropped: usize,
 }
 
-impl Background {
-    pub fn add(&mut self, line: &[u8]) {
+impl Commands {
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty()
+    }
+
+    pub fn add(&mut self, line: Vec<u8>) {
         match self.waiting.len() {
             MOST_WAITING.. => self.dropped += 1,
-            _ => self.waiting.push_back(line.into()),
+            _ => self.waiting.push_back(line),
         }
     }
 
@@ -48,13 +53,13 @@ impl Background {
 
     pub fn finish(&mut self, reporter: &mut dyn Reporter) {
         let mut deadline = Instant::now() + LAST_WAIT;
-        while !(self.running.is_empty() && self.waiting.is_empty()) && Instant::now() < deadline {
+        while !self.is_idle() && Instant::now() < deadline {
             if self.advance(reporter) {
                 deadline = Instant::now() + LAST_WAIT;
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        if let count @ 1.. = self.dropped + self.waiting.len() {
+        if let count @ 1.. = self.dropped + self.waiting.drain(..).len() {
             reporter.loss(&format!("dropped {count} commands of system(): too many were running"));
         }
     }

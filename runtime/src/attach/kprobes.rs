@@ -9,7 +9,7 @@ use rtap_ir::{Event, KernelAddress};
 use rustc_hash::FxHashSet;
 
 use super::{Site, bisect, event_source, has_multi_link, refused};
-use crate::kallsyms;
+use crate::machine::kallsyms;
 use crate::sys::link::{self, Functions};
 use crate::sys::perf;
 use crate::{Error, Feature};

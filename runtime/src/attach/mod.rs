@@ -1,9 +1,12 @@
 //! Attaches the handlers to their events, and detaches them.
 
-pub(crate) mod kprobes;
-pub(crate) mod perf;
-pub(crate) mod uprobes;
+mod features;
+mod kprobes;
+mod perf;
+mod uprobes;
 
+use crate::machine::obstacles;
+pub use features::Feature;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,11 +17,11 @@ use rtap_diagnostic::describe;
 use rtap_ir::{Attach, BpfProgram, Event, PerfEvent, ProgramKind};
 use rustc_hash::FxHashMap;
 
-use super::handlers::Form;
-use super::{Handlers, snippet};
+use crate::load::{Form, Handlers};
+use crate::machine::snippet;
 use crate::sys::bpf::Load;
 use crate::sys::{link, signals};
-use crate::{Error, Feature, Progress, Reporter, features};
+use crate::{Error, Progress, Reporter};
 
 /// Closing a link mostly waits for grace periods, which many threads can do at once.
 const CLOSING_THREADS: usize = 32;
@@ -33,7 +36,7 @@ fn sites(handler: &BpfProgram) -> Vec<Site<'_>> {
     }
 }
 
-pub(super) fn first_form(handler: &BpfProgram) -> Form {
+pub(crate) fn first_form(handler: &BpfProgram) -> Form {
     let multi = match handler.kind {
         ProgramKind::Kprobe { .. } => kprobes::suit_multi(&sites(handler)),
         ProgramKind::Uprobe { .. } => uprobes::multi_is_supported(),
@@ -121,7 +124,7 @@ impl<'p> Attacher<'p, '_> {
 
     /// Only a site's own fault lets it be skipped: not a missing feature, or the limit on files.
     fn check_obstacles(&mut self, handler: &BpfProgram) -> Result<(), Error> {
-        features::check_spare_files()?;
+        obstacles::check_spare_files()?;
         let feature = feature_of(handler.kind);
         if !self.working.contains(&feature) {
             feature.trial().map_err(|error| error.at(handler.spans[0]))?;
@@ -291,7 +294,7 @@ impl Links {
         self.sites
     }
 
-    pub(super) fn kprobes(&self) -> impl Iterator<Item = &OwnedFd> {
+    pub(crate) fn kprobes(&self) -> impl Iterator<Item = &OwnedFd> {
         self.kprobes.iter()
     }
 

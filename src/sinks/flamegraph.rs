@@ -16,7 +16,6 @@ pub struct FlameGraph {
 }
 
 impl FlameGraph {
-    /// Fails now if the file cannot be written, and not after a long trace.
     pub fn new(path: &Path) -> Result<FlameGraph, Diagnostic> {
         let writable = match File::create_new(path) {
             Ok(_) => fs::remove_file(path),
@@ -28,17 +27,6 @@ impl FlameGraph {
         Ok(FlameGraph { path: path.into(), line: Vec::new(), stacks: BTreeMap::new() })
     }
 
-    /// Takes any piece of the script's output.
-    pub fn feed(&mut self, output: &[u8]) {
-        for piece in output.split_inclusive(|byte| *byte == b'\n') {
-            let room = (LONGEST_LINE + 1).saturating_sub(self.line.len());
-            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
-            if piece.ends_with(b"\n") {
-                self.end_line();
-            }
-        }
-    }
-
     fn end_line(&mut self) {
         if self.line.len() <= LONGEST_LINE
             && let Some((stack, count)) = folded(&String::from_utf8_lossy(&self.line))
@@ -48,8 +36,21 @@ impl FlameGraph {
         }
         self.line.clear();
     }
+}
 
-    pub fn draw(mut self) -> Result<(), Diagnostic> {
+impl rtap_runtime::Sink for FlameGraph {
+    fn write(&mut self, text: &[u8]) -> std::io::Result<()> {
+        for piece in text.split_inclusive(|byte| *byte == b'\n') {
+            let room = (LONGEST_LINE + 1).saturating_sub(self.line.len());
+            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
+            if piece.ends_with(b"\n") {
+                self.end_line();
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Diagnostic> {
         self.end_line();
         let action = format!("draw {}", self.path.display());
         let total =

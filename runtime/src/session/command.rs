@@ -12,9 +12,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::Error;
+use crate::delivery::SHELL;
 use crate::sys::{self, process};
 
-pub(crate) const SHELL: &str = "/bin/sh";
 /// How long a command has to act on SIGTERM before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
 

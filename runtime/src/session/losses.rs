@@ -5,9 +5,11 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rtap_ir::MissedCounters;
 use rtap_ir::abi::Loss;
 
-use super::{Control, Handlers, KernelMemory, Links};
 use crate::Reporter;
+use crate::attach::Links;
 use crate::datum::first_word;
+use crate::load::{Control, Handlers};
+use crate::machine::{self, KernelMemory};
 use crate::sys::{bpf, link};
 
 /// The hits that the kernel says it has skipped so far.
@@ -21,7 +23,7 @@ pub(crate) fn missed(handlers: &Handlers<'_>, links: &Links) -> u64 {
 }
 
 fn read_missed(kprobe: &OwnedFd, path: &MissedCounters, memory: &mut KernelMemory) -> Option<u64> {
-    let task = memory.current_task().ok()?;
+    let task = machine::current_task().ok()?;
     let mut read = |address: u64, offset: i64, size| {
         Some(first_word(&memory.bytes(address.wrapping_add_signed(offset), size).ok()??))
     };

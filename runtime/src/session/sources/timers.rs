@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use rtap_ir::{FunctionId, Home, Module, Program, Trigger, Type};
+use rtap_ir::{FunctionId, Home, Module, Program, Trigger};
 
+use super::Source;
 use crate::globals::Footprint;
-use crate::interpreter::random;
+use crate::session::script::Script;
+use crate::sys::random;
 
 /// Timers catch up on a delay shorter than this, so that their counts keep their ratios.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(1);
@@ -25,8 +27,7 @@ impl Timer {
     /// addresses and stacks that have one name.
     fn merging(module: &Module) -> Option<Timer> {
         let globals = module.globals.iter_enumerated().filter(|(_, global)| {
-            matches!(global.home, Home::Changes { .. })
-                && global.keys.iter().any(|key| matches!(key, Type::Term(_)))
+            matches!(global.home, Home::Changes { .. }) && global.has_term_keys()
         });
         let footprint =
             Footprint { uses: globals.map(|(id, _)| id).collect(), ..Footprint::default() };
@@ -49,22 +50,10 @@ impl Timer {
     }
 }
 
-/// The blocks that are due at one instant. They share one view of the globals, so nothing slips
-/// in between one that prints and one that clears.
-pub(crate) struct Tick {
-    pub blocks: Vec<FunctionId>,
-    pub footprint: Footprint,
-    due: Duration,
-    started: Duration,
-}
-
-pub(crate) struct Timers {
-    start: Instant,
-    timers: Vec<Timer>,
-}
+pub(super) struct Timers(Vec<Timer>);
 
 impl Timers {
-    pub fn new(program: &Program, start: Instant) -> Timers {
+    pub fn new(program: &Program) -> Timers {
         let timers = program.blocks.iter().filter_map(|block| {
             let Trigger::Timer { period, jitter } = block.trigger else { return None };
             let (function, period) = (block.function, period.max(Duration::from_nanos(1)));
@@ -73,32 +62,33 @@ impl Timers {
                 Timer { function: Some(function), footprint, period, jitter, due: Duration::ZERO };
             Some(Timer { due: timer.interval(), ..timer })
         });
-        Timers { start, timers: timers.chain(Timer::merging(&program.module)).collect() }
+        Timers(timers.chain(Timer::merging(&program.module)).collect())
+    }
+}
+
+impl Source for Timers {
+    fn due(&self) -> Option<Duration> {
+        self.0.iter().map(|timer| timer.due).min()
     }
 
-    pub fn next(&self) -> Option<Instant> {
-        self.start.checked_add(self.timers.iter().map(|timer| timer.due).min()?)
-    }
-
-    /// The earliest tick that is due by `time`. It stays due until it is [`done`](Timers::done).
-    pub fn due_by(&self, time: Instant) -> Option<Tick> {
-        let due = self.next().filter(|&next| next <= time)? - self.start;
-        let (blocks, footprint) = Default::default();
-        let mut tick = Tick { blocks, footprint, due, started: self.start.elapsed() };
-        for timer in self.timers.iter().filter(|timer| timer.due == due) {
-            tick.blocks.extend(timer.function);
-            tick.footprint.extend(&timer.footprint);
+    /// The blocks that are due at one instant share one view of the globals, so nothing slips in
+    /// between one that prints and one that clears.
+    fn serve(&mut self, now: Duration, script: &mut Script<'_>) {
+        let Some(due) = self.due().filter(|&due| due <= now && script.is_live()) else { return };
+        let (mut blocks, mut footprint) = (Vec::new(), Footprint::default());
+        for timer in self.0.iter().filter(|timer| timer.due == due) {
+            blocks.extend(timer.function);
+            footprint.extend(&timer.footprint);
         }
-        Some(tick)
-    }
-
-    pub fn done(&mut self, tick: &Tick) {
-        let now = self.start.elapsed();
-        for timer in self.timers.iter_mut().filter(|timer| timer.due == tick.due) {
+        let started = Instant::now();
+        script.tick(&blocks, &footprint);
+        let took = started.elapsed();
+        let now = now + took;
+        for timer in self.0.iter_mut().filter(|timer| timer.due == due) {
             timer.due = timer.due.saturating_add(timer.interval());
             let late = now.saturating_sub(timer.due);
             // A block that takes longer than its period would never catch up.
-            if !late.is_zero() && (now - tick.started >= timer.period || late > LONGEST_CATCH_UP) {
+            if !late.is_zero() && (took >= timer.period || late > LONGEST_CATCH_UP) {
                 let into_period = (late.as_nanos() % timer.period.as_nanos()) as u64;
                 timer.due = now + timer.period - Duration::from_nanos(into_period);
             }

@@ -9,15 +9,16 @@ use aya_obj::generated::{bpf_func_info, bpf_line_info};
 use rtap_diagnostic::describe;
 use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind};
 
-use super::{Maps, attach, btf};
+use super::{Maps, types};
+use crate::machine::{obstacles, snippet};
 use crate::sys::bpf::{self, Load};
 use crate::sys::map::Update;
 use crate::sys::signals;
-use crate::{Error, Progress, Reporter, features};
+use crate::{Error, Progress, Reporter};
 
 /// A multi-link takes only a program that was loaded for one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Single,
     Multi,
 }
@@ -30,7 +31,7 @@ struct Handler {
 }
 
 pub(crate) struct Handlers<'a> {
-    pub(super) program: &'a Program,
+    pub(crate) program: &'a Program,
     maps: Vec<RawFd>,
     btf: OwnedFd,
     handlers: Vec<Handler>,
@@ -41,9 +42,10 @@ impl<'a> Handlers<'a> {
     pub fn load(
         program: &'a Program,
         maps: &'a Maps,
+        first_form: fn(&BpfProgram) -> Form,
         reporter: &mut dyn Reporter,
     ) -> Result<Handlers<'a>, Error> {
-        let (programs, mut builder) = (&program.object.programs, btf::Builder::new());
+        let (programs, mut builder) = (&program.object.programs, types::Builder::new());
         let handlers = programs.iter().map(|handler| Handler {
             functions: builder.functions(handler),
             lines: builder.lines(program, handler),
@@ -51,14 +53,14 @@ impl<'a> Handlers<'a> {
         });
         let handlers = handlers.collect();
         let btf = builder.load().map_err(|cause| {
-            features::obstacle().unwrap_or_else(|| Error::cannot("load the script's BTF", &cause))
+            obstacles::any().unwrap_or_else(|| Error::cannot("load the script's BTF", &cause))
         })?;
         let mut loaded = Handlers { program, maps: maps.descriptors(), btf, handlers };
         for (index, handler) in programs.iter().enumerate() {
             if signals::received() {
                 return Err(Error::error("interrupted while loading the script"));
             }
-            let fd = loaded.get(index, attach::first_form(handler))?;
+            let fd = loaded.get(index, first_form(handler))?;
             if let Attach::Slots { table, slots } = &handler.attach {
                 let fd = fd.map_err(Error::bug)?.as_raw_fd().to_le_bytes();
                 let table = maps.get(MapRole::Dispatch(*table)).ok_or(Error::bug("no table"))?;
@@ -72,11 +74,11 @@ impl<'a> Handlers<'a> {
         Ok(loaded)
     }
 
-    pub(super) fn loaded(&self) -> impl Iterator<Item = &OwnedFd> {
+    pub(crate) fn loaded(&self) -> impl Iterator<Item = &OwnedFd> {
         self.handlers.iter().flat_map(|handler| handler.forms.iter().flatten().flatten())
     }
 
-    pub(super) fn get(
+    pub(crate) fn get(
         &mut self,
         index: usize,
         form: Form,
@@ -130,11 +132,11 @@ impl<'a> Handlers<'a> {
             Ok(fd) => return Ok(Ok(fd)),
             Err(cause) => cause,
         };
-        if let Some(obstacle) = features::obstacle() {
+        if let Some(obstacle) = obstacles::any() {
             return Err(obstacle);
         }
         // If an empty program fails too, the fault lies with the target.
-        let nothing = super::snippet::nothing();
+        let nothing = snippet::nothing();
         match (Load { code: &nothing, btf: None, ..load }).load() {
             Err(cause) => Ok(Err(describe(&cause))),
             Ok(_) => Err(refusal(handler, &cause, &load.log())),

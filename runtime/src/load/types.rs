@@ -2,35 +2,18 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use aya_obj::generated::{bpf_func_info, bpf_line_info};
-use rtap_images::{Btf, BtfKind, BtfWriter};
+use rtap_images::BtfWriter;
 use rtap_ir::{BpfProgram, FileId, Program, Span};
 use rustc_hash::FxHashMap;
 
 use crate::sys::bpf;
-use crate::{Error, features};
 
 pub(super) const INT: u32 = 1;
 const PROTOTYPE: u32 = 2;
 /// The kernel takes lines of any length, but each is kept in its memory and its log.
 const LONGEST_LINE: usize = 120;
-
-/// The running kernel's own BTF.
-pub(super) fn of_kernel() -> Result<Arc<Btf>, Error> {
-    Btf::running(None).ok().flatten().ok_or_else(features::no_btf)
-}
-
-pub(super) fn function_id(btf: &Btf, name: &str) -> Result<u32, Error> {
-    let id = btf.find(BtfKind::Function, name).first().copied();
-    id.ok_or_else(|| Error::error(format!("the kernel's BTF lacks the function {name}")))
-}
-
-/// The id of a function in the running kernel's BTF.
-pub(crate) fn kernel_function(name: &str) -> Result<u32, Error> {
-    function_id(&*of_kernel()?, name)
-}
 
 pub(super) struct Builder {
     btf: BtfWriter,

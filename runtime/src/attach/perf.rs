@@ -8,7 +8,7 @@ use rtap_ir::{PerfEvent, Sampling};
 
 use super::refused;
 use crate::Error;
-use crate::kallsyms;
+use crate::machine::kallsyms;
 use crate::sys::perf;
 
 pub(crate) const HARDWARE: u32 = 0;

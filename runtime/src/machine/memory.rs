@@ -5,23 +5,23 @@ use rtap_asm::Size::U64;
 use rtap_asm::{Cond, Helper};
 
 use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
+use crate::Error;
 use crate::datum::{before_nul, first_word};
-use crate::{Error, features};
+use crate::machine::obstacles;
 
 pub(crate) struct KernelMemory {
     /// The most bytes of one read.
     most: u32,
     read_bytes: Option<Snippet>,
     read_string: Option<Snippet>,
-    task: Option<u64>,
 }
 
 fn failure(cause: &std::io::Error) -> Error {
-    features::obstacle().unwrap_or_else(|| Error::cannot("read kernel memory", cause))
+    obstacles::any().unwrap_or_else(|| Error::cannot("read kernel memory", cause))
 }
 
 /// Its arguments are an address and a size.
-pub(crate) fn reader(helper: Helper, most: u32) -> std::io::Result<Snippet> {
+fn reader(helper: Helper, most: u32) -> std::io::Result<Snippet> {
     let code = snippet::assemble(|asm, failed| {
         asm.mov(R1, BUFFER);
         asm.load(U64, R2, ARGUMENTS, 8);
@@ -44,6 +44,11 @@ pub(super) fn ask(helper: Helper) -> Result<u64, Error> {
     Ok(first_word(&answer.unwrap_or_default()))
 }
 
+/// The address of this thread's `task_struct`.
+pub(crate) fn current_task() -> Result<u64, Error> {
+    ask(Helper::GetCurrentTask)
+}
+
 fn read(
     loaded: &mut Option<Snippet>,
     (helper, most): (Helper, u32),
@@ -59,7 +64,7 @@ fn read(
 
 impl KernelMemory {
     pub fn new(most: u32) -> KernelMemory {
-        KernelMemory { most: most.max(8), read_bytes: None, read_string: None, task: None }
+        KernelMemory { most: most.max(8), read_bytes: None, read_string: None }
     }
 
     /// `None` is a fault.
@@ -72,12 +77,5 @@ impl KernelMemory {
         let reader = (Helper::ProbeReadKernelStr, self.most + 1);
         let bytes = read(&mut self.read_string, reader, address, most + 1)?;
         Ok(bytes.map(|bytes| before_nul(&bytes).into()))
-    }
-
-    pub fn current_task(&mut self) -> Result<u64, Error> {
-        match self.task {
-            Some(task) => Ok(task),
-            None => Ok(*self.task.insert(ask(Helper::GetCurrentTask)?)),
-        }
     }
 }

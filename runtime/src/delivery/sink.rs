@@ -1,0 +1,39 @@
+//! Where the script's output goes.
+
+use std::io::{self, ErrorKind, Write};
+use std::time::Duration;
+
+use crate::Error;
+
+/// Takes all of the script's output. It may block.
+pub trait Sink {
+    /// The next piece, which may end anywhere. `BrokenPipe` says that this sink wants no more.
+    fn write(&mut self, text: &[u8]) -> io::Result<()>;
+
+    /// The output is complete.
+    fn finish(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// Writes the output as it is.
+pub struct TextSink<W>(pub W);
+
+impl<W: Write> Sink for TextSink<W> {
+    fn write(&mut self, mut text: &[u8]) -> io::Result<()> {
+        while !text.is_empty() {
+            match self.0.write(text) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(written) => text = &text[written..],
+                // Whoever shares the descriptor may have made it non-blocking.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) =>
+                {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.0.flush()
+    }
+}

@@ -1,0 +1,98 @@
+//! One run of a program, from starting the command to detaching the probes.
+
+mod command;
+mod endings;
+mod losses;
+mod script;
+mod sources;
+
+use std::time::Instant;
+
+use rtap_ir::Program;
+
+use self::command::HeldCommand;
+pub use self::command::command_program;
+use self::endings::Endings;
+use self::script::Script;
+use crate::attach::{self, Links};
+use crate::delivery::Outbox;
+use crate::interpreter::Host;
+use crate::load::{Handlers, Maps};
+use crate::machine::Pids;
+use crate::sys::{process, signals};
+use crate::{Error, Options, Outcome, Reporter};
+
+/// `task` is what `task_current()` gives in a block, if the script asks.
+pub(crate) fn run(
+    program: &Program,
+    options: &Options,
+    task: Option<Result<u64, Error>>,
+    mut outbox: Outbox,
+) -> Result<Outcome, Error> {
+    let signalled = signals::catch().map_err(|cause| Error::cannot("catch signals", &cause))?;
+    let mut command = options.command.as_deref().map(HeldCommand::start).transpose()?;
+    options.target.map(check_target).transpose()?;
+    let target = command.as_ref().map(HeldCommand::pid).or(options.target);
+
+    let traces = !program.object.programs.is_empty();
+    let maps = traces.then(|| Maps::create(program, options.ring_size)).transpose()?;
+    let pids = Pids::find(program, target)?;
+    let mut attached = None;
+    if let Some(maps) = &maps {
+        maps.control.prepare(&program.module, pids, maps.ring_size as usize)?;
+        let mut handlers = Handlers::load(program, maps, attach::first_form, &mut outbox)?;
+        let links = Links::attach(&mut handlers, options.verbose, &mut outbox)?;
+        attached = Some((handlers, links));
+    }
+    let control = maps.as_ref().map(|maps| &maps.control);
+    let mut host = Host::new(pids, task, control, &program.module.limits);
+    (maps.as_ref().and_then(Maps::for_unwinding).transpose())
+        .and_then(|unwind_maps| host.stacks.follow(program, unwind_maps, target))
+        .map_err(|cause| Error::cannot("prepare for user backtraces", &cause))?;
+    let mut script = Script::new(program, maps.as_ref(), host, outbox)?;
+    let mut sources = sources::open(program, maps.as_ref(), &mut script)?;
+
+    let missed =
+        || attached.as_ref().map_or(0, |(handlers, links)| losses::missed(handlers, links));
+    let mut missed_while_live = 0;
+    script.begin(options.timeout);
+    if !script.is_over() {
+        let missed_before = missed();
+        let start = Instant::now();
+        control.inspect(|control| control.open());
+        attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
+        command.iter_mut().for_each(HeldCommand::release);
+        let endings = Endings {
+            deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
+            readable: [signalled]
+                .into_iter()
+                .chain(command.as_ref().map(HeldCommand::exited))
+                .collect(),
+        };
+        endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))?;
+        missed_while_live = missed().saturating_sub(missed_before);
+        script.await_handlers();
+        sources.iter_mut().for_each(|source| source.finish(&mut script));
+        script.take_last_changes();
+    }
+    let failure = command.as_mut().and_then(HeldCommand::failure);
+    let failure = failure.filter(|_| !signals::received());
+    command.iter_mut().for_each(HeldCommand::terminate);
+    script.end();
+    let result = script.conclude(missed_while_live, failure);
+    script.outbox().finished();
+    if let Some((_, links)) = attached {
+        links.detach(script.outbox());
+    }
+    result
+}
+
+fn check_target(pid: u32) -> Result<(), Error> {
+    process::watch(pid).map(drop).map_err(|cause| match cause.raw_os_error() {
+        Some(libc::ESRCH | libc::EINVAL | libc::ENOENT) => {
+            Error::error(format!("there is no process {pid}"))
+                .note("-x takes the id of a running process, not that of one of its threads")
+        }
+        _ => Error::cannot(format_args!("watch process {pid}"), &cause),
+    })
+}

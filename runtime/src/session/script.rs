@@ -1,0 +1,237 @@
+//! The script's half in userspace: runs its blocks and records, and keeps count of its errors.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use rtap_diagnostic::Sources;
+use rtap_ir::abi::Loss;
+use rtap_ir::{FunctionId, Program, Span, Trigger};
+
+use super::losses;
+use crate::abort::Abort;
+use crate::delivery::Outbox;
+use crate::globals::{Footprint, Globals, RecipeRunner};
+use crate::interpreter::{Host, Interpreter, Watchdog};
+use crate::load::{Control, Maps, RingEnd};
+use crate::{Error, Outcome, Reporter};
+
+pub(super) struct Script<'a> {
+    program: &'a Program,
+    interpreter: Interpreter<'a>,
+    globals: Globals<'a>,
+    control: Option<&'a Control>,
+    ring: Option<RingEnd>,
+    /// The script's errors so far, apart from those that kernel handlers counted.
+    errors: u64,
+    fatal: Option<Error>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(
+        program: &'a Program,
+        maps: Option<&'a Maps>,
+        host: Host<'a>,
+        outbox: Outbox,
+    ) -> Result<Script<'a>, Error> {
+        let mut interpreter = Interpreter::new(program, host, outbox);
+        let globals =
+            Globals::new(&program.module, maps, &mut interpreter).map_err(|abort| match abort {
+                Abort::Fatal(error) => *error,
+                Abort::Raised { .. } | Abort::Interrupted => Error::bug("cannot set the globals"),
+            })?;
+        let control = maps.map(|maps| &maps.control);
+        Ok(Script { program, interpreter, globals, control, ring: None, errors: 0, fatal: None })
+    }
+
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.interpreter.outbox
+    }
+
+    /// Has each timer's output follow the records that came before it.
+    pub fn keep_order_with(&mut self, ring: RingEnd) {
+        self.ring = Some(ring);
+    }
+
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.interpreter.watchdog.deadline = deadline;
+    }
+
+    pub fn follow_clock(&self) {
+        self.control.inspect(|control| control.align_clocks());
+    }
+
+    pub fn lost(&self, loss: Loss) -> u64 {
+        self.control.map_or(0, |control| control.lost(loss))
+    }
+
+    /// Whether userspace, and not a kernel handler, has met one error too many.
+    fn has_failed_here(&self) -> bool {
+        self.errors > self.program.module.limits.max_errors.into() && !self.program.suppress_errors
+    }
+
+    fn has_failed(&self) -> bool {
+        self.has_failed_here() || self.control.is_some_and(Control::has_failed)
+    }
+
+    /// Whether no further `begin` or timer block should run.
+    fn is_stopped(&self) -> bool {
+        self.interpreter.host.exiting
+            || self.fatal.is_some()
+            || self.has_failed()
+            || self.outbox_failed()
+    }
+
+    /// Whether tracing should not start.
+    pub fn is_over(&self) -> bool {
+        self.is_stopped() || self.interpreter.watchdog.session_is_over(Instant::now())
+    }
+
+    /// Whether the script wants tracing to go on.
+    pub fn is_live(&self) -> bool {
+        !self.is_stopped() && !self.control.is_some_and(Control::was_closed_by_handler)
+    }
+
+    /// Deals with how a block, a record or a drain ended.
+    fn note(&mut self, result: Result<(), Abort>) {
+        match result {
+            Ok(()) => return,
+            Err(Abort::Raised { .. }) if self.program.suppress_errors || self.has_failed_here() => {
+                self.errors += 1
+            }
+            Err(Abort::Raised { message, span }) => {
+                self.errors += 1;
+                self.report(message.bytes(), span);
+            }
+            Err(Abort::Interrupted) if self.outbox_failed() => {}
+            Err(Abort::Interrupted) => {
+                self.outbox().loss("interrupted a block that was still running");
+                self.interpreter.host.exiting = true;
+            }
+            Err(Abort::Fatal(error)) => _ = self.fatal.get_or_insert(*error),
+        }
+        self.control.filter(|_| self.is_stopped()).inspect(|control| control.close());
+    }
+
+    fn report(&mut self, message: &[u8], span: Span) {
+        let (message, sources) =
+            (String::from_utf8_lossy(message), Sources::from(self.program.sources.clone()));
+        let message = format!("{} at {}", message.trim_end_matches('\n'), sources.locate(span));
+        self.outbox().script_error(&Error::error(message).at(span), &sources);
+    }
+
+    fn run_block(&mut self, block: FunctionId) -> Result<(), Abort> {
+        self.globals.refresh(&mut self.interpreter)?;
+        self.interpreter.run(block, &mut self.globals)
+    }
+
+    /// Runs each block in turn, as long as the script is `willing`.
+    fn run_blocks(&mut self, blocks: &[FunctionId], willing: fn(&Self) -> bool) {
+        for &block in blocks {
+            if willing(self) {
+                let result = self.run_block(block);
+                self.note(result);
+            }
+        }
+    }
+
+    fn blocks(&self, trigger: Trigger) -> Vec<FunctionId> {
+        let blocks = self.program.blocks.iter().filter(|block| block.trigger == trigger);
+        blocks.map(|block| block.function).collect()
+    }
+
+    pub fn begin(&mut self, timeout: Option<Duration>) {
+        self.set_deadline(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
+        self.run_blocks(&self.blocks(Trigger::Begin), |script| !script.is_stopped());
+        self.set_deadline(None);
+        self.globals.leave();
+        // The command may write to the same place.
+        self.outbox().await_delivery();
+    }
+
+    /// Runs timer blocks on one view of the globals.
+    pub fn tick(&mut self, blocks: &[FunctionId], footprint: &Footprint) {
+        let result = self.globals.enter(footprint, &mut self.interpreter);
+        let position = self.ring.as_ref().map(RingEnd::position);
+        self.outbox().speak_after(position);
+        self.note(result);
+        self.run_blocks(blocks, |script| !script.is_stopped());
+        self.globals.leave();
+        self.outbox().speak_after(None);
+    }
+
+    pub fn run_record(&mut self, record: &[u8]) {
+        // What follows an error must not be shown as if the script had gone on.
+        let unwanted = self.outbox_failed()
+            || (self.has_failed_here() && !self.interpreter.outbox.is_holding());
+        if self.fatal.is_none() && !unwanted {
+            let result = self.interpreter.run_record(record, &mut self.globals);
+            self.note(result);
+        }
+    }
+
+    fn outbox_failed(&self) -> bool {
+        self.interpreter.outbox.failure().is_some()
+    }
+
+    /// Returns once every handler that passed the gate has finished.
+    pub fn await_handlers(&mut self) {
+        self.interpreter.watchdog = Watchdog::for_ending();
+        let waited = self.control.map_or(Ok(()), Control::await_handlers);
+        self.note(waited.map_err(Abort::from));
+    }
+
+    /// Takes in the error and the changes that handlers left.
+    pub fn take_last_changes(&mut self) {
+        let Some(control) = self.control else { return };
+        if control.has_failed() && !self.has_failed_here() {
+            match self.interpreter.spell(&control.error_term()) {
+                Err(Abort::Raised { message, span }) => self.report(message.bytes(), span),
+                Err(abort) => self.note(Err(abort)),
+                Ok(_) => self.note(Err(Error::bug("a handler failed without a cause").into())),
+            }
+        }
+        let result = self.globals.take_last_changes(&mut self.interpreter);
+        self.note(result);
+    }
+
+    pub fn end(&mut self) {
+        self.interpreter.watchdog = Watchdog::for_ending();
+        self.run_blocks(&self.blocks(Trigger::End), |script| {
+            script.fatal.is_none() && !script.has_failed()
+        });
+        for block in self.blocks(Trigger::Error) {
+            if self.fatal.is_none() && self.has_failed() {
+                match self.run_block(block) {
+                    Err(Abort::Raised { message, span }) => self.report(message.bytes(), span),
+                    result => self.note(result),
+                }
+            }
+        }
+        self.outbox().await_commands();
+        self.outbox().await_delivery();
+    }
+
+    /// Reports what was lost, and says how the session went.
+    pub fn conclude(
+        &mut self,
+        missed: u64,
+        command_failure: Option<String>,
+    ) -> Result<Outcome, Error> {
+        let outcome = |failed| Ok(if failed { Outcome::Failed } else { Outcome::Finished });
+        let failed = self.has_failed();
+        let Interpreter { outbox, host, .. } = &mut self.interpreter;
+        let reader_left = outbox.failure().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe);
+        if reader_left && self.fatal.is_none() {
+            return outcome(failed);
+        }
+        host.stacks.shortcomings().for_each(|shortcoming| outbox.loss(shortcoming));
+        command_failure.as_ref().inspect(|failure| outbox.error(failure));
+        let unreported = if self.program.suppress_errors { self.errors } else { 0 };
+        losses::report(self.control, missed, unreported, outbox);
+        match (self.fatal.take(), outbox.failure()) {
+            (Some(error), _) => Err(error),
+            (None, Some(cause)) => Err(Error::cannot("write the output", cause)),
+            (None, None) => outcome(failed || command_failure.is_some()),
+        }
+    }
+}
