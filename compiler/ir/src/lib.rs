@@ -36,7 +36,7 @@ pub use global::{Change, Global, GlobalId, Holds, Home};
 pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
-pub use module::{Constant, Limits, Module, SymbolId, Table, TableId, Text};
+pub use module::{Constant, Features, Limits, Module, SymbolId, Table, TableId, Text};
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{
     Attach, BpfMap, BpfObject, BpfProgram, Instruction, MapId, MapKind, MapRole, Program,

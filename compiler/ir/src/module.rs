@@ -101,9 +101,17 @@ impl Default for Limits {
     }
 }
 
+/// What the target's kernel does, where kernels differ.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    /// A raw tracepoint's program can be preempted, and misses hits meanwhile.
+    pub preemptible_tracepoints: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Module {
     pub architecture: &'static Architecture,
+    pub features: Features,
     /// What userspace runs: blocks, the functions that they call, and recipes. The first is always
     /// [`Module::TEXT_RECIPE`].
     pub functions: IndexVec<FunctionId, Function>,
@@ -128,6 +136,7 @@ impl Module {
             Default::default();
         Module {
             architecture,
+            features: Features::default(),
             functions,
             globals,
             tables,

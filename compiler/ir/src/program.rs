@@ -48,9 +48,11 @@ pub enum ProgramKind {
         btf_id: u32,
         returns: bool,
     },
-    /// A BTF tracepoint on `sys_enter` or `sys_exit`.
+    /// On `sys_enter` or `sys_exit`. The runtime picks a BTF tracepoint or a perf event: the
+    /// instructions are the same.
     Syscall {
         btf_id: u32,
+        returns: bool,
     },
     PerfEvent,
 }
@@ -68,7 +70,7 @@ impl ProgramKind {
                 ProgramKind::BtfTracepoint { btf_id }
             }
             Event::Tracepoint { .. } => ProgramKind::RawTracepoint,
-            Event::Syscall { btf_id, .. } => ProgramKind::Syscall { btf_id },
+            Event::Syscall { btf_id, returns, .. } => ProgramKind::Syscall { btf_id, returns },
             Event::Perf(_) => ProgramKind::PerfEvent,
         }
     }

@@ -33,7 +33,7 @@ impl<'a> Fuser<'a> {
         let mut units = Vec::new();
         for ((returns, btf_id), calls) in group_by(sided) {
             let cases = self.cases(&calls, returns);
-            let kind = ProgramKind::Syscall { btf_id };
+            let kind = ProgramKind::Syscall { btf_id, returns };
             let mut function =
                 Function::new(cases[0].function.name.clone(), cases[0].function.span);
             let builder = Builder::at(&mut function, BlockId(0), cases[0].function.span);

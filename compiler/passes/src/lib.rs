@@ -56,6 +56,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn run(&mut self, passes: &[Pass], mut draft: Draft) -> Result<Draft, Errors> {
+        draft.module.features = members::features(self.target);
         let outcome = passes.iter().try_for_each(|pass| pass.run(&mut draft));
         self.warnings.append(&mut draft.warnings);
         outcome.map(|()| draft)

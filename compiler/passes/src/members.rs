@@ -1,8 +1,14 @@
-//! Looks up the members of kernel structures that the unwinder and the runtime read.
+//! Asks the target what the later passes, the unwinder and the runtime need to know of the kernel.
 
 use rtap_ir::stacks::{Member, MemberOffsets};
 use rtap_ir::{Intrinsic, MissedCounters, Op, ProgramKind, Unit};
 use rtap_target::{Image, Target};
+
+pub fn features(target: &dyn Target) -> rtap_ir::Features {
+    rtap_ir::Features {
+        preemptible_tracepoints: target.has(rtap_target::KernelFeature::PreemptibleTracepoints),
+    }
+}
 
 /// Empty unless a unit looks at user code. The back end reports what is missing, at the use.
 pub fn offsets(units: &[Unit], target: &dyn Target) -> MemberOffsets {

@@ -6,6 +6,7 @@
 
 mod btf;
 pub mod dwarf;
+mod features;
 mod fixed;
 mod machine;
 mod memo;
@@ -28,6 +29,7 @@ pub use rtap_images::{
 
 pub use btf::BtfTypes;
 pub use dwarf::Dwarf;
+pub use features::KernelFeature;
 pub use fixed::Fixed;
 pub use machine::Machine;
 pub use memo::Memo;
@@ -52,6 +54,9 @@ pub trait Target {
     fn architecture(&self) -> &'static Architecture;
     /// The value of an option such as `CONFIG_HZ`, without quotes, if it is set.
     fn config(&self, name: &str) -> Option<String>;
+    fn has(&self, feature: KernelFeature) -> bool {
+        feature.is_in(self)
+    }
     /// Whether this is the kernel that runs now.
     fn is_running(&self) -> bool;
     /// A value of the running kernel, by its path under `/proc` or `/sys`.

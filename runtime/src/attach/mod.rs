@@ -3,6 +3,7 @@
 mod features;
 mod kprobes;
 mod perf;
+mod syscalls;
 mod uprobes;
 
 use crate::machine::obstacles;
@@ -36,19 +37,23 @@ fn sites(handler: &BpfProgram) -> Vec<Site<'_>> {
     }
 }
 
-pub(crate) fn first_form(handler: &BpfProgram) -> Form {
-    let multi = match handler.kind {
-        ProgramKind::Kprobe { .. } => kprobes::suit_multi(&sites(handler)),
-        ProgramKind::Uprobe { .. } => uprobes::multi_is_supported(),
-        _ => false,
-    };
-    if multi { Form::Multi } else { Form::Single }
+pub(crate) fn first_form(handler: &BpfProgram, program: &rtap_ir::Program) -> Form {
+    let preemptible = program.module.features.preemptible_tracepoints;
+    match handler.kind {
+        ProgramKind::Kprobe { .. } if kprobes::suit_multi(&sites(handler)) => Form::Multi,
+        ProgramKind::Uprobe { .. } if uprobes::multi_is_supported() => Form::Multi,
+        ProgramKind::Syscall { .. } if preemptible && syscalls::events_are_available() => {
+            Form::Unpreempted
+        }
+        _ => Form::Single,
+    }
 }
 
 /// The attached probes. They go when these descriptors are closed, however the process ends.
 #[derive(Default)]
 pub(crate) struct Links {
     kprobes: Vec<OwnedFd>,
+    syscalls: Vec<OwnedFd>,
     others: Vec<OwnedFd>,
     sites: usize,
 }
@@ -79,7 +84,8 @@ impl<'p> Attacher<'p, '_> {
     fn attach(&mut self, handlers: &mut Handlers<'p>, index: usize) -> Result<(), Error> {
         let handler = &handlers.program.object.programs[index];
         let mut sites = sites(handler);
-        if first_form(handler) == Form::Multi
+        let form = first_form(handler, handlers.program);
+        if form == Form::Multi
             && let Ok(program) = handlers.get(index, Form::Multi)?
         {
             let (before, program) = (sites.len(), program.as_fd());
@@ -96,13 +102,21 @@ impl<'p> Attacher<'p, '_> {
         }
         let many = self.total > kprobes::FEW;
         for (cookie, event) in sites {
-            let attached = match handlers.get(index, Form::Single)? {
+            let attached = match handlers
+                .get(index, if form == Form::Multi { Form::Single } else { form })?
+            {
+                Ok(program)
+                    if let (Form::Unpreempted, &Event::Syscall { returns, .. }) = (form, event) =>
+                {
+                    syscalls::attach(program.as_fd(), returns).map_err(refused)
+                }
                 Ok(program) => attach_one(program.as_fd(), handler.kind, (cookie, event), many),
                 Err(reason) => Err(Error::error(reason)),
             };
             let count = usize::from(attached.is_ok());
             match (attached, event) {
                 (Ok(links), Event::Kprobe { .. }) => self.links.kprobes.extend(links),
+                (Ok(links), Event::Syscall { .. }) => self.links.syscalls.extend(links),
                 (Ok(links), _) => self.links.others.extend(links),
                 // Each of these stands for whole probe points.
                 (Err(why), Event::Perf(_) | Event::Syscall { .. }) => {
@@ -299,6 +313,8 @@ impl Links {
     }
 
     pub fn detach(mut self, reporter: &mut dyn Reporter) {
+        // These close at once, in their order.
+        self.syscalls.clear();
         self.others.append(&mut self.kprobes);
         let (total, links) = (self.others.len(), Mutex::new(self.others));
         if total < 2 {

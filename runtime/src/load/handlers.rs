@@ -16,18 +16,20 @@ use crate::sys::map::Update;
 use crate::sys::signals;
 use crate::{Error, Progress, Reporter};
 
-/// A multi-link takes only a program that was loaded for one.
+/// A way to attach takes only a program that was loaded for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Single,
     Multi,
+    /// A system call's handler, for the tracepoint's perf event.
+    Unpreempted,
 }
 
 struct Handler {
     functions: Vec<bpf_func_info>,
     lines: Vec<bpf_line_info>,
     /// By [`Form`]. An error is why the kernel will not let it attach to its target.
-    forms: [Option<Result<OwnedFd, String>>; 2],
+    forms: [Option<Result<OwnedFd, String>>; 3],
 }
 
 pub(crate) struct Handlers<'a> {
@@ -42,14 +44,14 @@ impl<'a> Handlers<'a> {
     pub fn load(
         program: &'a Program,
         maps: &'a Maps,
-        first_form: fn(&BpfProgram) -> Form,
+        first_form: fn(&BpfProgram, &Program) -> Form,
         reporter: &mut dyn Reporter,
     ) -> Result<Handlers<'a>, Error> {
         let (programs, mut builder) = (&program.object.programs, types::Builder::new());
         let handlers = programs.iter().map(|handler| Handler {
             functions: builder.functions(handler),
             lines: builder.lines(program, handler),
-            forms: [None, None],
+            forms: [None, None, None],
         });
         let handlers = handlers.collect();
         let btf = builder.load().map_err(|cause| {
@@ -60,7 +62,7 @@ impl<'a> Handlers<'a> {
             if signals::received() {
                 return Err(Error::error("interrupted while loading the script"));
             }
-            let fd = loaded.get(index, first_form(handler))?;
+            let fd = loaded.get(index, first_form(handler, program))?;
             if let Attach::Slots { table, slots } = &handler.attach {
                 let fd = fd.map_err(Error::bug)?.as_raw_fd().to_le_bytes();
                 let table = maps.get(MapRole::Dispatch(*table)).ok_or(Error::bug("no table"))?;
@@ -102,7 +104,10 @@ impl<'a> Handlers<'a> {
                 (BPF_PROG_TYPE_KPROBE, multi.then_some(BPF_TRACE_UPROBE_MULTI), 0)
             }
             ProgramKind::RawTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, None, 0),
-            ProgramKind::BtfTracepoint { btf_id } | ProgramKind::Syscall { btf_id } => {
+            ProgramKind::Syscall { .. } if form == Form::Unpreempted => {
+                (BPF_PROG_TYPE_TRACEPOINT, None, 0)
+            }
+            ProgramKind::BtfTracepoint { btf_id } | ProgramKind::Syscall { btf_id, .. } => {
                 (BPF_PROG_TYPE_TRACING, Some(BPF_TRACE_RAW_TP), btf_id)
             }
             ProgramKind::Trampoline { btf_id, returns } => {

@@ -66,13 +66,8 @@ impl Selector<'_> {
                 let nth = self.fixed(args[0])?;
                 self.define_as(results[0], |this| this.argument(nth));
             }
-            I::SyscallRegister => {
-                let (registers, offset) = (self.code.load(context.at(0)), self.fixed(args[0])?);
-                self.define_as(results[0], |this| this.code.load(registers.at(offset)));
-            }
-            I::UserRegister => {
-                let (task, offset) = (self.current_task(), self.fixed(args[0])?);
-                let registers = self.code.query(Helper::TaskPtRegs, args![task]);
+            I::SyscallRegister | I::UserRegister => {
+                let (registers, offset) = (self.user_registers(), self.fixed(args[0])?);
                 self.define_as(results[0], |this| this.code.load(registers.at(offset)));
             }
             I::FunctionResult => {
@@ -142,6 +137,15 @@ impl Selector<'_> {
         self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
     }
 
+    /// The `pt_regs` that the current task left userspace with.
+    fn user_registers(&mut self) -> Var {
+        let task = self.current_task();
+        *self
+            .known
+            .registers
+            .get_or_insert_with(|| self.code.query(Helper::TaskPtRegs, args![task]))
+    }
+
     fn ids(&mut self) -> Var {
         *self.known.ids.get_or_insert_with(|| self.code.query(Helper::GetCurrentPidTgid, args![]))
     }
@@ -160,11 +164,18 @@ impl Selector<'_> {
 
     fn argument(&mut self, nth: u32) -> Operand {
         let word = self.frame.context.at(8 * nth);
-        // A typed program may not load every argument: not a pointer to a function, for one.
-        if !matches!(self.unit.kind, ProgramKind::RawTracepoint | ProgramKind::Syscall { .. }) {
-            return self.word_at(word);
-        }
-        let argument = self.code.load(word);
+        let argument = match (self.unit.kind, nth) {
+            // Only the number of a call lies alike in a BTF tracepoint's context and in a perf event's.
+            (ProgramKind::Syscall { .. }, 0) => self.user_registers(),
+            (ProgramKind::Syscall { returns: true, .. }, _) => {
+                let (registers, [result, _]) =
+                    (self.user_registers(), self.module.architecture.return_words);
+                self.code.load(registers.at(result.offset() as u32))
+            }
+            (ProgramKind::Syscall { .. } | ProgramKind::RawTracepoint, _) => self.code.load(word),
+            // A typed program may not load every argument: not a pointer to a function, for one.
+            _ => return self.word_at(word),
+        };
         if nth == 0 { self.code.unary(Unary::ForgetType, argument) } else { argument.into() }
     }
 

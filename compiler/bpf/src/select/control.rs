@@ -42,11 +42,13 @@ pub struct Nest {
 
 impl Selector<'_> {
     pub(super) fn handler(&mut self) -> Result<(), Diagnostic> {
+        // On a perf event, 0 would hide the system call from every other tracer.
+        let result = i32::from(matches!(self.unit.kind, rtap_ir::ProgramKind::Syscall { .. }));
         let open = self.code.label();
         self.code.span = self.function.span;
         self.code.load_into(self.gate, control(abi::GATE));
         self.code.branch(Cond::Set, self.gate, abi::GATE_OPEN as i64, open);
-        self.code.ret(0);
+        self.code.ret(result);
         self.code.bind(open);
         if self.holds_scratch(BlockId(0)) {
             self.claim_scratch();
@@ -71,7 +73,7 @@ impl Selector<'_> {
         self.code.bind(release);
         self.release_scratch();
         self.code.bind(leave);
-        self.code.ret(0);
+        self.code.ret(result);
         Ok(())
     }
 

@@ -21,6 +21,7 @@ pub struct Known {
     pub task: Option<Var>,
     /// What `Intrinsic::PidTid` gives.
     pub ids: Option<Var>,
+    pub registers: Option<Var>,
     /// The operands of the comparison that the block's branch makes.
     pub compared: Option<[Operand; 2]>,
     elements: Vec<Element>,
@@ -50,8 +51,13 @@ impl Selector<'_> {
         let ends = from.map(|from| self.known_at_ends[*from].clone());
         let common = ends.reduce(|mut common, other| {
             common.elements.retain(|element| other.elements.contains(element));
-            let ids = common.ids.filter(|_| common.ids == other.ids);
-            Known { ids, task: common.task.filter(|_| common.task == other.task), ..common }
+            let same = |ours: Option<Var>, theirs| ours.filter(|_| ours == theirs);
+            Known {
+                task: same(common.task, other.task),
+                ids: same(common.ids, other.ids),
+                registers: same(common.registers, other.registers),
+                ..common
+            }
         });
         self.known = Known { compared: None, ..common.unwrap_or_default() };
     }

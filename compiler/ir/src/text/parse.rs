@@ -392,7 +392,10 @@ impl Parser {
         if header.eat("unit") {
             let (kind, attach) = if header.eat("in dispatch") {
                 let (table, slots) = (header.between("(", ")")?, header.list("", Line::number)?);
-                (ProgramKind::Syscall { btf_id: 0 }, Attach::Slots { table, slots })
+                (
+                    ProgramKind::Syscall { btf_id: 0, returns: table == 1 },
+                    Attach::Slots { table, slots },
+                )
             } else {
                 header.expect("on")?;
                 let event = |runs| {

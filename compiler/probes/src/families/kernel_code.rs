@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, KernelAddress};
-use rtap_target::{BtfKind, Image, Presence, Symbol, SymbolIndex, Traceability};
+use rtap_target::{BtfKind, Image, KernelFeature, Presence, Symbol, SymbolIndex, Traceability};
 use rustc_hash::FxHashMap;
 
 use super::Matches;
@@ -62,11 +62,6 @@ impl Resolver<'_> {
             return Err(error.note("`lsmod` lists the loaded modules"));
         }
         Ok(parts)
-    }
-
-    /// Whether the kernel's configuration is known, and does not have an option.
-    fn lacks_option(&self, option: &str) -> bool {
-        self.target.config(option).is_none() && self.target.config("CONFIG_HZ").is_some()
     }
 }
 
@@ -168,10 +163,8 @@ fn attach(
 ) -> Matches {
     let (target, point, symbols) = (resolver.target, search.point, &*search.symbols);
     let (returns, exact) = (point.has("return"), pattern.is_none_or(|p| p.name.exact().is_some()));
-    let no_kprobes = resolver.lacks_option("CONFIG_KPROBES");
-    let anywhere = point.needs.listing
-        || resolver.lacks_option("CONFIG_DYNAMIC_FTRACE")
-        || target.config("CONFIG_KPROBE_EVENTS_ON_NOTRACE").is_some();
+    let no_kprobes = !target.has(KernelFeature::Kprobes);
+    let anywhere = point.needs.listing || target.has(KernelFeature::KprobesInNotrace);
     // Without debuginfo the list comes from the kernel, and is slow to get. One name is just tried.
     let traceable =
         (search.dwarf.is_ok() || !exact).then(|| target.traceable(&part.image)).flatten();

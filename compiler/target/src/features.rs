@@ -1,0 +1,34 @@
+//! What one kernel can do and another cannot, as far as it changes what a script compiles to.
+
+use crate::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelFeature {
+    Kprobes,
+    /// Kprobes go into code that is compiled without tracing too.
+    KprobesInNotrace,
+    /// A raw tracepoint's program can be preempted. Until it goes on, the kernel skips every other
+    /// task's hits on that CPU.
+    PreemptibleTracepoints,
+}
+
+impl KernelFeature {
+    /// Where the kernel's configuration is not known, it is taken to be the usual one.
+    pub fn is_in(self, target: &(impl Target + ?Sized)) -> bool {
+        let lacks =
+            |option| target.config(option).is_none() && target.config("CONFIG_HZ").is_some();
+        match self {
+            KernelFeature::Kprobes => !lacks("CONFIG_KPROBES"),
+            KernelFeature::KprobesInNotrace => {
+                lacks("CONFIG_DYNAMIC_FTRACE")
+                    || target.config("CONFIG_KPROBE_EVENTS_ON_NOTRACE").is_some()
+            }
+            KernelFeature::PreemptibleTracepoints => version(target.release()) >= [7, 0],
+        }
+    }
+}
+
+fn version(release: &str) -> [u32; 2] {
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
+    [(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
+}
