@@ -24,7 +24,7 @@ pub struct Diagnostic {
     /// The place at fault.
     pub span: Option<Span>,
     /// What is said under that place.
-    pub caption: String,
+    pub caption: Box<str>,
     pub related: Vec<Label>,
     pub notes: Vec<String>,
 }
@@ -58,7 +58,7 @@ impl Diagnostic {
 
     /// Underlines the place, and says something about it.
     pub fn label(self, span: Span, text: impl Into<String>) -> Diagnostic {
-        Diagnostic { caption: text.into(), ..self.at(span) }
+        Diagnostic { caption: text.into().into(), ..self.at(span) }
     }
 
     /// Shows another place that has to do with it.

@@ -35,7 +35,7 @@ impl Diagnostic {
     /// The diagnostic as a user reads it, ending in a newline.
     pub fn render(&self, sources: &Sources, colour: bool) -> String {
         let mut by_file: Vec<(FileId, Vec<&Label>)> = Vec::new();
-        let primary = self.span.map(|span| Label { span, text: self.caption.clone() });
+        let primary = self.span.map(|span| Label { span, text: self.caption.to_string() });
         for label in primary.iter().chain(&self.related).take(MOST_LABELS) {
             match by_file.iter_mut().find(|(file, _)| *file == label.span.file) {
                 Some((_, labels)) => labels.push(label),
