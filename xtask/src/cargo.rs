@@ -40,7 +40,7 @@ pub struct Executable {
 }
 
 /// Runs a cargo command that builds.
-pub fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
+fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
     let mut cargo = command();
     cargo.args(arguments).arg("--message-format=json-render-diagnostics");
     let messages = cargo.stderr(Stdio::inherit()).read()?;
@@ -60,6 +60,12 @@ fn executable(message: &Value) -> Option<Executable> {
         target: if target["kind"][0] == "lib" { "lib" } else { target["name"].as_str()? }.into(),
         is_test: message["profile"]["test"].as_bool()?,
     })
+}
+
+/// Builds every program and test. With fewer packages, cargo would pick other features and build
+/// the dependencies again.
+pub fn build_tests() -> Result<Vec<Executable>> {
+    build(&["test", "--workspace", "--no-run"])
 }
 
 /// The rtap program among `built`.

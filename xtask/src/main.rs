@@ -18,9 +18,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Project chores")]
 enum Task {
-    /// Count how many of SystemTap's example scripts load on both guest kernels
+    /// Count how many of SystemTap's example scripts load on the guest kernels
     Corpus(corpus::Options),
-    /// Run the tests: on the host, then on both guest kernels
+    /// Run the tests: on the host, then on the guest kernels
     Test(test::Options),
     /// Run a command as root on a stock Debian kernel in QEMU, with a fresh rtap on its PATH
     Vm(vm::Options),

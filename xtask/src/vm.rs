@@ -14,6 +14,9 @@ pub struct Options {
     /// The kernel to boot
     #[arg(long, default_value = "6.1")]
     kernel: Series,
+    /// More for the kernel's command line, such as preempt=full
+    #[arg(long, value_name = "ARGUMENTS")]
+    boot: Vec<String>,
     /// Hide the kernel's debuginfo, as on a machine without the -dbg package
     #[arg(long)]
     no_debuginfo: bool,
@@ -47,6 +50,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         rtap: &rtap,
         debuginfo: !options.no_debuginfo,
         writable: writable.as_deref(),
+        boot_arguments: &options.boot.join(" "),
     };
     Ok(Guest::boot(&kernel, &job)?.wait()?.into())
 }

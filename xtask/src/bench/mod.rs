@@ -120,7 +120,7 @@ fn prepare_and_measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<(
     if !in_guest.is_empty() {
         guest::install_tools()?;
         let command = again(&in_guest);
-        let job = Job { command: &command, rtap: &tracers.rtap, debuginfo: true, writable: None };
+        let job = Job::new(&command, &tracers.rtap);
         let status = Guest::boot(&Kernel::get(Series::V6_12)?, &job)?.wait()?;
         ensure!(status == 0, "the benchmark in the guest failed");
     }
@@ -134,12 +134,5 @@ fn install_kernel(tracers: &Tracers) -> Result<String> {
     if !tracers.staps.is_empty() {
         debian::install(&[&format!("linux-headers-{}", kernel.release)])?;
     }
-    Ok(format!(
-        "export RELEASE={}
-        for folder in /lib/modules /usr/lib/debug; do
-          mkdir -p $folder; mount -t overlay -o lowerdir={}$folder:$folder none $folder
-        done\n",
-        quote(&kernel.release),
-        quote(kernel.root()),
-    ))
+    Ok(kernel.installation())
 }

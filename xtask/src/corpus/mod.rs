@@ -5,30 +5,30 @@ mod outcome;
 mod page;
 
 use std::fmt::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::{fs, thread};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::guest::{self, Guest, Job, Kernel, Series};
-use crate::process::{Run, quote};
+use crate::guest::{self, Boot, Pool, PoolOptions, Seat, Series, Step};
+use crate::process::quote;
 use crate::{cargo, debian};
 use example::Example;
 use outcome::Outcome;
 
 /// How many of all the examples must load on 6.1.
-const FLOOR: usize = 100;
+const FLOOR: usize = 126;
 
 /// Seconds that one example may take. The largest resolve thousands of functions under emulation.
-const LIMIT: u32 = 600;
+const LIMIT: u64 = 600;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Try only the examples whose paths contain one of these
     filters: Vec<String>,
     /// The guest kernels to try them on
-    #[arg(long, default_values = ["6.1", "6.12"])]
+    #[arg(long, default_values_t = Series::ALL)]
     kernel: Vec<Series>,
     /// Put the results into docs/compatibility.md
     #[arg(long, conflicts_with_all = ["filters", "kernel"])]
@@ -36,9 +36,8 @@ pub struct Options {
     /// Try this program instead of building rtap
     #[arg(long, value_name = "PATH")]
     rtap: Option<PathBuf>,
-    /// Boot nothing: `PROGRAM KERNEL COMMAND` runs a command on a machine that shares this checkout
-    #[arg(long, value_name = "PROGRAM")]
-    via: Option<PathBuf>,
+    #[command(flatten)]
+    pool: PoolOptions,
 }
 
 /// What became of each example on one kernel.
@@ -68,33 +67,44 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     debian::install(&["systemtap-doc", "libc6-dbg"])?;
     let rtap = match &options.rtap {
         Some(rtap) => rtap.canonicalize().with_context(|| format!("no {}", rtap.display()))?,
-        None => cargo::build_rtap("release")?,
+        None => cargo::find_rtap(&cargo::build_tests()?)?,
     };
     let repository = cargo::workspace_root()?;
 
-    let trials = thread::scope(|scope| {
-        let (examples, rtap, repository) = (&examples, &rtap, &repository);
-        let start = |&series: &Series| {
-            let folder = repository.join(format!("target/corpus/{series}"));
-            scope.spawn(move || attempt(options, series, examples, rtap, &folder))
-        };
-        let threads: Vec<_> = options.kernel.iter().map(start).collect();
-        let trials = threads.into_iter().map(|trial| trial.join().expect("a trial does not panic"));
-        trials.collect::<Result<Vec<_>>>()
-    })?;
+    let folder = repository.join("target/corpus");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(&folder)?;
+    let on = |series| examples.iter().map(move |example| (series, example));
+    let tasks: Vec<_> = options.kernel.iter().copied().flat_map(on).collect();
+    let outcomes = Pool::new(&options.pool, &rtap, &folder).run(
+        &tasks,
+        |&(series, _)| Boot { series, arguments: String::new() },
+        |&(series, example), seat| {
+            attempt(example, seat, &folder.join(series.to_string()))
+                .with_context(|| format!("{series} gave no result for {}", example.path))
+        },
+    )?;
+    let mut outcomes = outcomes.into_iter();
+    let mut trials = Vec::new();
+    for &series in &options.kernel {
+        let outcomes = outcomes.by_ref().take(examples.len()).collect::<Result<_>>()?;
+        trials.push(Trial { series, outcomes });
+    }
 
     let mut good = true;
     for trial in &trials {
         for (example, outcome) in examples.iter().zip(&trial.outcomes) {
             if !outcome.loads() {
-                println!("{:4} {}: {outcome}", trial.series, example.path);
+                println!("{:6} {}: {outcome}", trial.series, example.path);
             }
         }
     }
     for trial in &trials {
         let (series, loaded, faults) = (trial.series, trial.loaded(), trial.faults());
         println!(
-            "{series:4} {loaded} of {} load; {faults} fail in the verifier, crash or hang",
+            "{series:6} {loaded} of {} load; {faults} fail in the verifier, crash or hang",
             examples.len()
         );
         let short = series == Series::V6_1 && options.filters.is_empty() && loaded < FLOOR;
@@ -106,48 +116,24 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(if good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Runs `rtap --dry-run` on each example in one guest. The messages stay in `folder`.
-fn attempt(
-    options: &Options,
-    series: Series,
-    examples: &[Example],
-    rtap: &Path,
-    folder: &Path,
-) -> Result<Trial> {
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
+/// Runs `rtap --dry-run` on an example. Its messages stay in `folder`.
+fn attempt(example: &Example, seat: &mut Seat, folder: &Path) -> Result<Outcome> {
+    let folder = &folder.join(example.path);
+    let mut script = String::new();
+    for module in example::MODULES {
+        writeln!(script, "[[ -e /sys/module/{module} ]] || modprobe {module}")?;
     }
-    fs::create_dir_all(folder)?;
-    let log = |example: &Example| folder.join(example.path.replace('/', "-"));
-
-    let mut script = format!("modprobe --all {}\n", example::MODULES.join(" "));
-    for example in examples {
-        let (rtap, file, log) = (quote(rtap), quote(example.file()), quote(log(example)));
-        writeln!(
-            script,
-            "timeout -k 5 {LIMIT} {rtap} --dry-run {file} {} </dev/null >{log}.log 2>&1\n\
-             echo $? >{log}.status",
-            example.arguments
-        )?;
-    }
-    let path = folder.join("run.sh");
-    fs::write(&path, script)?;
-    let command = format!("bash {}", quote(path));
-    match &options.via {
-        Some(program) => Command::new(program).arg(series.to_string()).arg(command).run()?,
-        None => {
-            let job = Job { command: &command, rtap, debuginfo: true, writable: Some(folder) };
-            Guest::boot(&Kernel::get(series)?, &job)?.wait()?;
-        }
-    }
-
-    let outcome = |example: &Example| {
-        let read = |extension| fs::read(log(example).with_added_extension(extension));
-        let status = String::from_utf8(read("status")?)?.trim().parse()?;
-        anyhow::Ok(Outcome::of(status, &String::from_utf8_lossy(&read("log")?)))
+    let (file, arguments) = (quote(example.file()), example.arguments);
+    writeln!(script, r#"exec rtap --dry-run {file} {arguments} >"$1/messages" 2>&1"#)?;
+    let step = Step {
+        name: example.path,
+        script: &script,
+        files: None,
+        aslr: false,
+        seconds: LIMIT,
+        folder,
     };
-    let outcomes = examples.iter().map(|example| {
-        outcome(example).with_context(|| format!("{series} gave no result for {}", example.path))
-    });
-    Ok(Trial { series, outcomes: outcomes.collect::<Result<_>>()? })
+    let status = seat.run(&step)?.status;
+    let messages = fs::read(folder.join("messages")).context("the modules did not load")?;
+    Ok(Outcome::of(status, &String::from_utf8_lossy(&messages)))
 }

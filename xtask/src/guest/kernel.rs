@@ -1,14 +1,13 @@
 //! The guests' kernels: fetched from Debian with their debuginfo, and kept in a cache.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fmt, fs};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::debian;
-use crate::process::{Run, bash};
+use crate::debian::Archive;
+use crate::process::{Run, bash, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Series {
@@ -16,15 +15,17 @@ pub enum Series {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// That of Debian testing
+    Newest,
 }
 
 impl Series {
-    pub const ALL: [Series; 2] = [Series::V6_1, Series::V6_12];
+    pub const ALL: [Series; 3] = [Series::V6_1, Series::V6_12, Series::Newest];
 
     /// The package that depends on the series' newest kernel. Exact versions vanish from the mirrors.
     fn meta_package(self) -> &'static str {
         match self {
-            Series::V6_1 => "linux-image-cloud-amd64",
+            Series::V6_1 | Series::Newest => "linux-image-cloud-amd64",
             Series::V6_12 => "linux-image-6.12-cloud-amd64",
         }
     }
@@ -55,7 +56,7 @@ impl Kernel {
         let stamp = folder.join("release");
         if !stamp.exists() {
             let release = fetch(series, &folder)
-                .with_context(|| format!("cannot fetch the {series} kernel from Debian 12"))?;
+                .with_context(|| format!("cannot fetch the {series} kernel from Debian"))?;
             fs::write(&stamp, release)?;
         }
         Ok(Kernel { release: fs::read_to_string(stamp)?.trim().to_owned(), folder })
@@ -73,6 +74,19 @@ impl Kernel {
     pub fn initrd(&self) -> PathBuf {
         self.folder.join("initrd")
     }
+
+    /// The shell commands that make it look installed, for `-r $RELEASE`, in a mount namespace on
+    /// the host.
+    pub fn installation(&self) -> String {
+        format!(
+            "export RELEASE={}
+            for folder in /lib/modules /usr/lib/debug /boot; do
+              mkdir -p $folder; mount -t overlay -o lowerdir={}$folder:$folder none $folder
+            done\n",
+            quote(&self.release),
+            quote(self.root()),
+        )
+    }
 }
 
 fn cache() -> Result<PathBuf> {
@@ -83,20 +97,30 @@ fn cache() -> Result<PathBuf> {
 
 /// Fills `folder` and returns the kernel's release.
 fn fetch(series: Series, folder: &Path) -> Result<String> {
-    debian::update_lists()?;
-    let meta = series.meta_package();
-    let depends = Command::new("apt-cache").env("LC_ALL", "C").args(["depends", meta]).read()?;
-    let release = depends
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("Depends: linux-image-"))
-        .filter(|release| release.starts_with(&format!("{series}.")))
-        .with_context(|| format!("{meta} does not lead to a {series} kernel"))?;
-    eprintln!("Fetching Linux {release} and its debuginfo into {}", folder.display());
     if folder.exists() {
         fs::remove_dir_all(folder)?;
     }
     fs::create_dir_all(folder.join("initramfs"))?;
+    let apt_state = tempfile::tempdir_in(folder)?;
+    let (archive, prefix) = match series {
+        Series::Newest => (Archive::other("testing", apt_state.path())?, String::new()),
+        _ => (Archive::own()?, format!("{series}.")),
+    };
+    let meta = series.meta_package();
+    let images = archive.dependencies(meta)?;
+    let release = images
+        .iter()
+        .find_map(|package| package.strip_prefix("linux-image-"))
+        .filter(|release| release.starts_with(&prefix))
+        .with_context(|| format!("{meta} does not lead to a {series} kernel"))?;
+    eprintln!("Fetching Linux {release} and its debuginfo into {}", folder.display());
+    // Newer releases split the image into several packages.
+    let image = format!("linux-image-{release}");
+    let mut packages = archive.dependencies(&image)?;
+    packages.retain(|package| package.ends_with(release));
+    packages.extend([format!("{image}-dbg"), image]);
+    archive.download(&packages, folder)?;
     fs::write(folder.join("initramfs/init"), include_str!("init.sh"))?;
-    bash(include_str!("fetch.sh")).env("RELEASE", release).current_dir(folder).read()?;
+    bash(include_str!("unpack.sh")).env("RELEASE", release).current_dir(folder).read()?;
     Ok(release.to_owned())
 }

@@ -4,6 +4,8 @@
 //! fresh builds work in it and nothing is copied. The command and its results pass through a shared folder.
 
 mod kernel;
+mod machine;
+mod pool;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -17,17 +19,20 @@ use tempfile::TempDir;
 use crate::debian;
 use crate::process::{Run, Running, quote};
 pub use kernel::{Kernel, Series};
+pub use machine::{Ending, Step};
+pub use pool::{Boot, Pool, PoolOptions, Seat};
 
 /// The shell command that hides the kernel's debuginfo, for use in a mount namespace in a guest.
 pub const HIDE_DEBUGINFO: &str =
     "mount -t tmpfs none /usr/lib/debug/boot; mount -t tmpfs none /usr/lib/debug/lib/modules";
 
-/// A guest that has been locked up for 40 seconds stops, so that nothing waits for a test's time limit.
-const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 softlockup_panic=1 watchdog_thresh=20 \
-    mitigations=off cryptomgr.notests";
+/// A guest stops at an oops, or once it has been locked up for 40 seconds, so that no test goes on
+/// with a damaged kernel.
+const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic softlockup_panic=1 \
+    watchdog_thresh=20 mitigations=off cryptomgr.notests init_on_alloc=0";
 
 /// How often to look for news from a guest.
-pub const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
 /// Installs what fetching a kernel and booting it need.
 pub fn install_tools() -> Result<()> {
@@ -44,6 +49,14 @@ pub struct Job<'a> {
     pub debuginfo: bool,
     /// A folder whose changes reach the host.
     pub writable: Option<&'a Path>,
+    /// More for the kernel's command line.
+    pub boot_arguments: &'a str,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(command: &'a str, rtap: &'a Path) -> Job<'a> {
+        Job { command, rtap, debuginfo: true, writable: None, boot_arguments: "" }
+    }
 }
 
 pub struct Guest {
@@ -64,7 +77,7 @@ impl Guest {
         let (stdout, stderr) =
             (File::create_new(file("stdout"))?, File::create_new(file("stderr"))?);
 
-        let mut qemu = machine(kernel);
+        let mut qemu = emulator(kernel, job.boot_arguments);
         qemu.arg("-serial").arg(format!("file:{}", file("console").display()));
         let mut shares = vec![("root", Path::new("/"), "always"), ("job", folder.path(), "none")];
         shares.extend(job.writable.map(|writable| ("writable", writable, "auto")));
@@ -80,36 +93,38 @@ impl Guest {
     }
 
     /// Passes on the command's new output, and gives its exit status once it has one.
-    pub fn poll(&mut self) -> Result<Option<u8>> {
+    fn poll(&mut self) -> Result<Option<u8>> {
         let stopped = self.qemu.has_ended()?;
         let status = self.read("status").trim().parse().ok();
         io::copy(&mut self.stdout, &mut io::stdout())?;
         io::copy(&mut self.stderr, &mut io::stderr())?;
-        if stopped && status.is_none() {
-            bail!("the guest stopped before its command ended\n{}", self.console());
-        }
+        ensure!(!stopped || status.is_some(), "the guest stopped before its command ended");
         Ok(status)
     }
 
     pub fn wait(mut self) -> Result<u8> {
         loop {
-            if let Some(status) = self.poll()? {
-                return Ok(status);
+            match self.poll() {
+                Ok(Some(status)) => return Ok(status),
+                Ok(None) => thread::sleep(POLL),
+                Err(error) => bail!("{error:#}\n{}", last_lines(&self.console())),
             }
-            thread::sleep(POLL);
         }
     }
 
-    /// The last words of the kernel and of QEMU.
-    pub fn console(&self) -> String {
-        let text = self.read("console") + &self.read("qemu");
-        let lines: Vec<_> = text.lines().collect();
-        lines[lines.len().saturating_sub(60)..].join("\n")
+    /// What the kernel and QEMU have said.
+    fn console(&self) -> String {
+        self.read("console") + &self.read("qemu")
     }
 
     fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap_or_default()).into()
     }
+}
+
+fn last_lines(console: &str) -> String {
+    let lines: Vec<_> = console.lines().collect();
+    lines[lines.len().saturating_sub(60)..].join("\n")
 }
 
 /// The variables that `boot.sh` reads.
@@ -128,19 +143,20 @@ fn settings(kernel: &Kernel, job: &Job) -> Result<String> {
     ))
 }
 
-fn machine(kernel: &Kernel) -> Command {
+fn emulator(kernel: &Kernel, boot_arguments: &str) -> Command {
     let mut qemu = Command::new("qemu-system-x86_64");
     // A machine that is itself virtual may have /dev/kvm without the processor's support for it.
     let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     if processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
         qemu.args(["-accel", "kvm"]);
     }
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G"])
+    // Emulation is slow at string instructions that move single bytes, and at a fifth level of paging.
+    qemu.args(["-accel", "tcg", "-cpu", "max,-erms,-fsrm,-la57", "-smp", "2", "-m", "4G"])
         // virtiofsd reaches into the guest's memory.
         .args(["-object", "memory-backend-memfd,id=mem,size=4G,share=on"])
         .args(["-numa", "node,memdev=mem"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
-        .args(["-append", KERNEL_FLAGS]);
+        .args(["-append", &format!("{KERNEL_FLAGS} {boot_arguments}")]);
     qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.initrd());
     qemu
 }

@@ -3,19 +3,19 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::TestFile;
-use super::libtest;
 use super::pattern::Pattern;
+use super::{Programs, libtest};
 use crate::cargo::Executable;
-use crate::guest::{HIDE_DEBUGINFO, Series};
+use crate::guest::{Boot, Ending, HIDE_DEBUGINFO, Kernel, Seat, Step};
 use crate::process::{bash, quote};
 
-/// Any interrupt may hit a probe while its handler runs, so no test can rule this warning out.
-const MISSED_HITS: &str = "warning: the kernel missed ";
+/// The files that hold what a case printed. The last has the warnings that it sent elsewhere.
+const STREAMS: [&str; 4] = ["setup", "stdout", "stderr", "warnings"];
 
 /// A test's files and programs, built on the host with one set of compiler flags.
 pub struct Build<'a> {
@@ -53,18 +53,21 @@ impl Build<'_> {
 
 pub struct Case<'a> {
     pub build: &'a Build<'a>,
-    pub series: Series,
+    pub boot: Boot,
     pub debuginfo: bool,
     /// Where the guest finds its instructions and leaves its results.
     pub folder: PathBuf,
 }
 
 impl Case<'_> {
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         let test = self.build.test;
         let mut name = test.name.clone();
         if test.cflags.len() > 1 {
             name += &format!(" [{}]", self.build.cflags);
+        }
+        if test.boot.len() > 1 && !self.boot.arguments.is_empty() {
+            name += &format!(" [{}]", self.boot.arguments);
         }
         if !self.debuginfo {
             name += " [no debuginfo]";
@@ -72,12 +75,50 @@ impl Case<'_> {
         name
     }
 
-    /// Writes the guest's instructions, and returns the line of `run.sh` that follows them.
-    pub fn prepare(&self, built: &[Executable]) -> Result<String> {
-        let Build { test, cflags, repository, folder: files } = self.build;
+    /// Runs the case, prints the verdict, and says whether it passed.
+    pub fn run(&self, built: &Programs, seat: &mut Seat) -> bool {
+        let ending = self.execute(built, seat);
+        let seconds = ending.as_ref().map_or(0.0, |ending| ending.time.as_secs_f64());
+        let line = format!("{:6} {seconds:5.1}s {}", self.boot.series, self.name());
+        let verdict = ending.and_then(|ending| self.judge(&ending));
+        match &verdict {
+            Ok(()) => println!("ok   {line}"),
+            Err(error) => println!("FAIL {line}\n{error:#}\n{}", self.transcript()),
+        }
+        verdict.is_ok()
+    }
+
+    fn execute(&self, built: &Programs, seat: &mut Seat) -> Result<Ending> {
+        let (test, script) = (self.build.test, &self.script(&built.tests)?);
+        if test.on_host {
+            return self.execute_on_host(script, &built.rtap);
+        }
+        let (files, folder) = (Some(self.build.folder.as_path()), &self.folder);
+        let (aslr, seconds) = (test.aslr, test.timeout);
+        seat.run(&Step { name: &self.name(), script, files, aslr, seconds, folder })
+    }
+
+    fn execute_on_host(&self, script: &str, rtap: &Path) -> Result<Ending> {
+        let installation = Kernel::get(self.boot.series)?.installation();
+        let (programs, files) = (quote(rtap.with_file_name("")), quote(&self.build.folder));
+        let prologue =
+            format!("exec >setup 2>&1\nPATH={programs}:$PATH\ncp -a {files} work\ncd work");
+        fs::create_dir_all(&self.folder)?;
+        fs::write(self.folder.join("run.sh"), format!("{prologue}\n{installation}{script}"))?;
+        let mut shell =
+            bash(r#"timeout -k 5 $0 unshare --mount bash -eu -o pipefail run.sh "$PWD""#);
+        let start = Instant::now();
+        let output =
+            shell.arg(self.build.test.timeout.to_string()).current_dir(&self.folder).output();
+        Ok(Ending { status: output?.status.code().unwrap_or(-1), time: start.elapsed() })
+    }
+
+    /// The shell script of the case, which writes `stdout` and `stderr` in the folder `$1`.
+    fn script(&self, built: &[Executable]) -> Result<String> {
+        let Build { test, cflags, repository, .. } = self.build;
         let mut script = format!(
             "export KERNEL={} CFLAGS={} REPOSITORY={}\n",
-            self.series,
+            self.boot.series,
             quote(cflags),
             quote(repository)
         );
@@ -86,10 +127,7 @@ impl Case<'_> {
         }
         script += test.section("setup").unwrap_or_default();
         script += "exec >\"$1/stdout\" 2>\"$1/stderr\"\nshift\n";
-        script += &self.command(built)?;
-        fs::create_dir_all(&self.folder)?;
-        fs::write(self.folder.join("test.sh"), script)?;
-        Ok(format!("run {} {} {}\n", quote(&self.folder), quote(files), test.timeout))
+        Ok(script + &self.command(built)?)
     }
 
     fn command(&self, built: &[Executable]) -> Result<String> {
@@ -112,18 +150,12 @@ impl Case<'_> {
         })
     }
 
-    /// The exit status and the time taken, once the guest has finished this case.
-    pub fn result(&self) -> Option<(i32, Duration)> {
-        let line = self.read("result");
-        let (status, microseconds) = line.strip_suffix('\n')?.split_once(' ')?;
-        Some((status.parse().ok()?, Duration::from_micros(microseconds.parse().ok()?)))
-    }
-
-    pub fn judge(&self, status: i32, time: Duration) -> Result<()> {
+    fn judge(&self, &Ending { status, time }: &Ending) -> Result<()> {
         let test = self.build.test;
         ensure!(time.as_secs() < test.timeout, "killed after {} seconds", test.timeout);
         ensure!(self.folder.join("stdout").exists(), "the setup failed");
         ensure!(status == test.status, "the exit status was {status}, not {}", test.status);
+        test.losses.check(&STREAMS.map(|name| self.read(name)).join("\n"))?;
         if test.rust.is_some() {
             let passed =
                 self.read("stdout").lines().map(|l| libtest::tally(l).passed).sum::<usize>();
@@ -135,21 +167,21 @@ impl Case<'_> {
         Pattern::new(stdout)?.check(&self.read("stdout")).context("stdout")?;
         let stderr = test.section("stderr").unwrap_or_default();
         let said = self.read("stderr");
-        let said = said.split_inclusive('\n').filter(|line| !line.starts_with(MISSED_HITS));
+        let said = said.split_inclusive('\n').filter(|line| !test.losses.expects(line));
         Pattern::new(stderr)?.check(&said.collect::<String>()).context("stderr")?;
         if let Some(check) = check {
             let mut shell = self.build.shell(check);
-            shell.env("KERNEL", self.series.to_string()).current_dir(&self.folder);
+            shell.env("KERNEL", self.boot.series.to_string()).current_dir(&self.folder);
             passes(&mut shell).context("the check failed")?;
         }
         Ok(())
     }
 
     /// What the test printed, for the report of a failure.
-    pub fn transcript(&self) -> String {
+    fn transcript(&self) -> String {
         const SHOWN: usize = 60;
         let mut transcript = String::new();
-        for stream in ["setup", "stdout", "stderr"] {
+        for stream in STREAMS {
             let text = self.read(stream);
             let count = text.lines().count();
             if count > 0 {

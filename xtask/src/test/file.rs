@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
+use super::losses::Losses;
 use super::pattern::Pattern;
 use crate::guest::Series;
 
@@ -26,8 +27,12 @@ pub struct TestFile {
     pub needs: Vec<String>,
     pub slow: Vec<Series>,
     pub timeout: u64,
-    /// It changes the guest for good.
-    pub last: bool,
+    /// Each set of extra arguments that the kernel is booted with.
+    pub boot: Vec<String>,
+    /// It only compiles, so it runs on the host, against the guest kernel's files.
+    pub on_host: bool,
+    pub aslr: bool,
+    pub losses: Losses,
     pub rust: Option<RustTarget>,
     sections: BTreeMap<String, String>,
 }
@@ -56,7 +61,7 @@ pub fn find(top: &Path, filters: &[String]) -> Result<Vec<TestFile>> {
             }
         }
     }
-    tests.sort_by(|a, b| (a.last, &a.name).cmp(&(b.last, &b.name)));
+    tests.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(tests)
 }
 
@@ -73,7 +78,10 @@ impl TestFile {
             needs: Vec::new(),
             slow: Vec::new(),
             timeout: 180,
-            last: false,
+            boot: vec![String::new()],
+            on_host: false,
+            aslr: false,
+            losses: Losses::default(),
             rust: None,
             sections: BTreeMap::new(),
         };
@@ -99,18 +107,28 @@ impl TestFile {
     fn set(&mut self, line: &str, folder: &Path) -> Result<()> {
         let (key, value) = line.split_once(':').context("expected `KEY: VALUE` or `--- NAME`")?;
         let value = value.trim();
-        let words = value.split_whitespace();
+        ensure!(!value.is_empty(), "`{key}` has no value");
+        let (words, sets) = (value.split_whitespace(), value.split('|').map(str::trim));
         match key {
             "flags" => self.flags = value.into(),
             "status" => self.status = value.parse()?,
             "kernels" => self.kernels = series(value)?,
             "slow" => self.slow = series(value)?,
-            "last" => {
-                ensure!(value == "yes" || value == "no", "`last` is yes or no");
-                self.last = value == "yes";
+            "boot" => {
+                self.boot = sets.map(|set| if set == "-" { "" } else { set }.into()).collect()
             }
+            "on" => {
+                ensure!(value == "guest" || value == "host", "`on` is guest or host");
+                self.on_host = value == "host";
+            }
+            "aslr" => {
+                ensure!(value == "yes" || value == "no", "`aslr` is yes or no");
+                self.aslr = value == "yes";
+            }
+            "loses" => self.losses.certain.push(value.into()),
+            "may-lose" => self.losses.possible.push(value.into()),
             "timeout" => self.timeout = value.parse()?,
-            "cflags" => self.cflags = value.split('|').map(|set| set.trim().into()).collect(),
+            "cflags" => self.cflags = sets.map(String::from).collect(),
             "copy" => self.copy.extend(words.map(|file| folder.join(file))),
             "needs" => self.needs.extend(words.map(String::from)),
             "debuginfo" => {
@@ -163,8 +181,7 @@ impl TestFile {
 
 fn series(names: &str) -> Result<Vec<Series>> {
     let series = names.split_whitespace().map(|name| Series::from_str(name, false).ok());
-    let series: Option<Vec<_>> = series.collect();
-    series.filter(|all| !all.is_empty()).ok_or_else(|| anyhow!("expected 6.1, 6.12 or both"))
+    series.collect::<Option<_>>().context("the kernels are 6.1, 6.12 and newest")
 }
 
 #[cfg(test)]
@@ -181,7 +198,9 @@ mod tests {
         assert!(error("--- script\n").contains("nothing is expected"));
         assert!(error("--- stdout\n").contains("nothing to run"));
         assert!(error("--- script\n--- stdot\n").contains("line 2"));
-        assert!(error("kernels:\n--- script\n--- stdout\n").contains("6.1, 6.12"));
+        assert!(error("kernels:\n--- script\n--- stdout\n").contains("no value"));
+        assert!(error("kernels: 6\n--- script\n--- stdout\n").contains("6.1, 6.12"));
+        assert!(error("may-lose:\n--- script\n--- stdout\n").contains("no value"));
         assert!(error("statos: 1\n--- script\n--- stdout\n").contains("`statos`"));
         assert!(error("--- script\n--- stdout\n--- stdout\n").contains("a second"));
     }

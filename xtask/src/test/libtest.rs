@@ -30,5 +30,5 @@ pub fn run_on_host() -> Result<Tally> {
 pub fn tally(line: &str) -> Tally {
     let words: Vec<_> = line.strip_prefix("test result:").unwrap_or_default().split(' ').collect();
     let count = |label| words.windows(2).find(|pair| pair[1] == label)?[0].parse().ok();
-    Tally { passed: count("passed;").unwrap_or(0), failed: count("failed;").unwrap_or(0), flaky: 0 }
+    Tally { passed: count("passed;").unwrap_or(0), failed: count("failed;").unwrap_or(0) }
 }

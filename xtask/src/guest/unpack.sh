@@ -1,9 +1,14 @@
-# Unpacks the kernel $RELEASE and its debuginfo into ./root, and makes ./initrd from ./initramfs.
+# Unpacks the packages of the kernel $RELEASE into ./root, and makes ./initrd from ./initramfs.
 PATH=$PATH:/usr/sbin:/sbin
-apt-get download "linux-image-$RELEASE" "linux-image-$RELEASE-dbg"
 for package in *.deb; do
   dpkg-deb --extract "$package" root
   rm "$package"
+done
+# Newer releases keep everything under /usr, and copy it to /boot as they are installed.
+[[ -e root/lib ]] || ln -s usr/lib root/lib
+mkdir -p root/boot
+for file in vmlinuz config; do
+  [[ -e root/boot/$file-$RELEASE ]] || cp "root/lib/modules/$RELEASE/$file" "root/boot/$file-$RELEASE"
 done
 depmod -b root "$RELEASE"
 
