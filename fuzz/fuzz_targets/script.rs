@@ -8,7 +8,8 @@ use rtap_target::Fixed;
 fn compile(text: &[u8]) {
     let (target, mut sources) = (Fixed::new(), Sources::default());
     let arguments = ["7", "begin"].map(|argument| argument.as_bytes().into()).into();
-    let options = Options { arguments, traced: Traced::Command("program".into()), ..Options::default() };
+    let options =
+        Options { arguments, traced: Traced::Command("program".into()), ..Options::default() };
     let file = sources.add("fuzz", text);
     let mut compiler = Compiler::new(&target, &options, &mut sources);
     let mut passes = || -> Result<(), Vec<Diagnostic>> {

@@ -78,6 +78,6 @@ fn wildcards_find_each_system_call_once() {
         let number = entry.lines().next().unwrap().split([' ', ',']).nth(3).unwrap();
         assert!(numbers.insert(number.parse::<u32>().unwrap()), "{} fires twice", entry.name);
     }
-    assert_eq!(numbers, (0..=335).chain(424..=462).collect());
+    assert_eq!(numbers, (0..=336).chain(424..=471).collect());
     assert_eq!(defining(Kind::Alias, "syscall.pread64").count(), 1);
 }

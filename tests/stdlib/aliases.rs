@@ -1,0 +1,43 @@
+//! Every alias loads with its variables. The `load_*` tests of `tests/kernel/stdlib` run these.
+
+use std::fmt::Write;
+
+use rtap_stdlib::{Entry, Kind};
+
+use crate::{documented, rtap_on, text};
+
+fn assert_load(aliases: impl Iterator<Item = Entry>) {
+    let mut script = String::new();
+    for alias in aliases.filter(|alias| !alias.is_refused()) {
+        let variables: String = alias.variables().map(|name| format!(", {name}")).collect();
+        writeln!(script, "probe {} {{ println(1{variables}) }}", alias.signature).unwrap();
+    }
+    assert_ne!(script, "");
+    let output = rtap_on(&script, &["--dry-run"]);
+    assert_eq!(text(&output.stderr), "");
+    assert!(output.status.success());
+}
+
+fn is_system_call(alias: &Entry) -> bool {
+    alias.tapset.name.starts_with("calls/")
+}
+
+#[test]
+#[ignore = "runs in the guests"]
+fn system_call_aliases_load() {
+    // The other families come from the same definitions.
+    assert_load(documented(Kind::Alias).filter(|alias| alias.name.starts_with("syscall.")));
+}
+
+#[test]
+#[ignore = "runs in the guests"]
+fn other_aliases_load_from_btf() {
+    let aliases = documented(Kind::Alias).filter(|alias| !is_system_call(alias));
+    assert_load(aliases.filter(|alias| !alias.needs_debuginfo()));
+}
+
+#[test]
+#[ignore = "runs in the guests"]
+fn other_aliases_load_from_debuginfo() {
+    assert_load(documented(Kind::Alias).filter(|alias| !is_system_call(alias)));
+}
