@@ -97,10 +97,10 @@ pub enum Event {
         name: Arc<str>,
         btf_id: Option<u32>,
     },
-    /// One 64-bit system call, or all of them. `btf_id` is that of `sys_enter` or `sys_exit`. The
+    /// 64-bit system calls. `btf_id` is that of `sys_enter` or `sys_exit`. The
     /// compiler puts them all on the one for all, with a dispatch on the number.
     Syscall {
-        number: Option<u32>,
+        calls: Calls,
         returns: bool,
         btf_id: u32,
     },
@@ -124,4 +124,13 @@ pub enum Trigger {
         period: Duration,
         jitter: Duration,
     },
+}
+
+/// Which system calls an event stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Calls {
+    All,
+    One(u32),
+    /// Those that no other event of the script names by number.
+    Others,
 }

@@ -30,7 +30,7 @@ pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;
 pub use draft::{Draft, Handler, SiteNames, Stage};
-pub use event::{Event, KernelAddress, PerfEvent, Runs, Sampling, Trigger, UserAddress};
+pub use event::{Calls, Event, KernelAddress, PerfEvent, Runs, Sampling, Trigger, UserAddress};
 pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
 pub use global::{Change, Global, GlobalId, Holds, Home};
 pub use grouping::group_by;

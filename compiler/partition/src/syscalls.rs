@@ -4,8 +4,8 @@
 use rtap_ir::abi::DISPATCH_SLOTS;
 use rtap_ir::builder::{Builder, intern, rewrite};
 use rtap_ir::{
-    Architecture, Attach, BinaryOp, BlockId, Event, Function, Intrinsic, Op, ProgramKind, Span,
-    Table, Text, Type, Unit, Value, group_by,
+    Architecture, Attach, BinaryOp, BlockId, Calls, Event, Function, Intrinsic, Op, ProgramKind,
+    Span, Table, Text, Type, Unit, Value, group_by,
 };
 use rtap_optimise::{Call, Side, simplify, size, splice};
 
@@ -25,8 +25,8 @@ struct Case {
 impl<'a> Fuser<'a> {
     pub(crate) fn syscall_units(&mut self, events: &[(&Event, Vec<Part<'a>>)]) -> Vec<Unit> {
         let sided = events.iter().filter_map(|(event, parts)| match **event {
-            Event::Syscall { number, returns, btf_id } => {
-                Some(((returns, btf_id), (number, parts.as_slice())))
+            Event::Syscall { calls, returns, btf_id } => {
+                Some(((returns, btf_id), (calls, parts.as_slice())))
             }
             _ => None,
         });
@@ -56,7 +56,7 @@ impl<'a> Fuser<'a> {
                 }
             }
             simplify(&mut function, self.module, Side::Kernel);
-            let event = Event::Syscall { number: None, returns, btf_id };
+            let event = Event::Syscall { calls: Calls::All, returns, btf_id };
             units.push(Unit { function, kind, attach: Attach::Events(vec![event]) });
         }
         units
@@ -64,21 +64,25 @@ impl<'a> Fuser<'a> {
 
     /// The handlers of each number, with those on every call. Numbers whose handlers differ only in
     /// their strings, as with `syscall.* { count[name]++ }`, share a case.
-    fn cases(&mut self, calls: &[(Option<u32>, &[Part<'a>])], returns: bool) -> Vec<Case> {
-        let on_all =
-            calls.iter().find(|(number, _)| number.is_none()).map_or(&[][..], |(_, parts)| parts);
-        let mut shaped = Vec::new();
-        for &(number, parts) in calls {
-            let Some(number) = number else { continue };
-            let mut parts = [parts, on_all].concat();
+    fn cases(&mut self, calls: &[(Calls, &[Part<'a>])], returns: bool) -> Vec<Case> {
+        let handlers = |wanted| {
+            let matching =
+                calls.iter().filter(|&&(calls, _)| calls == wanted || calls == Calls::All);
+            let mut parts: Vec<_> = matching.flat_map(|(_, parts)| parts.iter().cloned()).collect();
             parts.sort_by_key(|&(handler, _)| handler);
-            let function = self.fuse(&[&parts]);
+            parts
+        };
+        let mut shaped = Vec::new();
+        for &(which, _) in calls {
+            let Calls::One(number) = which else { continue };
+            let function = self.fuse(&[&handlers(which)]);
             shaped.push((std::rc::Rc::new(shape(&function)), (number, function)));
         }
         let mut cases: Vec<Case> =
             group_by(shaped).into_iter().map(|(_, alike)| self.merge(&alike, returns)).collect();
-        if !on_all.is_empty() {
-            cases.push(Case { numbers: Vec::new(), function: self.fuse(&[on_all]) });
+        let others = handlers(Calls::Others);
+        if !others.is_empty() {
+            cases.push(Case { numbers: Vec::new(), function: self.fuse(&[&others]) });
         }
         cases
     }

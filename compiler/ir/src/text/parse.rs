@@ -301,8 +301,14 @@ impl<'t> Line<'t> {
             }
             Some(Tracepoint) => Event::Tracepoint { name: self.word().into(), btf_id: Some(0) },
             Some(Syscall | SyscallReturn) => {
-                let number = if self.eat("*") { None } else { Some(self.number()?) };
-                Event::Syscall { number, returns, btf_id: 0 }
+                let calls = if self.eat("*") {
+                    Calls::All
+                } else if self.eat("others") {
+                    Calls::Others
+                } else {
+                    Calls::One(self.number()?)
+                };
+                Event::Syscall { calls, returns, btf_id: 0 }
             }
             Some(Perf) => Event::Perf(match self.number() {
                 Ok(period) => PerfEvent::Timer { period: Duration::from_nanos(period) },

@@ -3,9 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Attach, BlockId, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId, Global,
-    Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Op, Order, PerfEvent, Runs,
-    SortBy, Statistics, Table, Terminator, Trigger, Type, Value,
+    Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId,
+    Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Op, Order, PerfEvent,
+    Runs, SortBy, Statistics, Table, Terminator, Trigger, Type, Value,
 };
 
 /// Shows bytes as a string literal.
@@ -179,8 +179,9 @@ impl Display for Event {
         match self {
             Event::Kprobe { address, .. } => write!(f, " {address}"),
             Event::Trampoline { name, .. } | Event::Tracepoint { name, .. } => write!(f, " {name}"),
-            Event::Syscall { number: Some(number), .. } => write!(f, " {number}"),
-            Event::Syscall { number: None, .. } => f.write_str(" *"),
+            Event::Syscall { calls: Calls::One(number), .. } => write!(f, " {number}"),
+            Event::Syscall { calls: Calls::All, .. } => f.write_str(" *"),
+            Event::Syscall { calls: Calls::Others, .. } => f.write_str(" others"),
             Event::Uprobe { address, .. } => {
                 write!(f, " {}+{:#x}", address.path.display(), address.offset)
             }

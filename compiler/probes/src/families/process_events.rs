@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::Event;
+use rtap_ir::{Calls, Event};
 
 use super::Matches;
 use crate::point::Point;
@@ -28,7 +28,7 @@ fn guarded(site: &Site, point: &Arc<str>, function: &'static str, args: Vec<i64>
 }
 
 pub(super) fn syscalls(resolver: &Resolver, point: &Point) -> Matches {
-    let site = resolver.syscall_site(point, None, point.has("return"), None)?;
+    let site = resolver.syscall_site(point, Calls::All, point.has("return"), None)?;
     let subjects = subjects(resolver, point)?.into_iter();
     let sites = subjects.map(|(text, args)| guarded(&site, &text, "__guard_process", args));
     Ok(sites.collect::<Vec<_>>().into())
@@ -41,7 +41,7 @@ pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Matches {
     };
     let syscall = |returns| {
         resolver
-            .syscall_site(point, None, returns, None)
+            .syscall_site(point, Calls::All, returns, None)
             .map(|site| Site { scope: VariableSource::Empty, ..site })
     };
     let (thread, mut sites) = (point.has("thread"), Vec::new());

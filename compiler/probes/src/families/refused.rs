@@ -3,6 +3,10 @@
 use rtap_diagnostic::Diagnostic;
 use rtap_syntax::ast::ProbePoint;
 
+use super::Outcome;
+use crate::Resolver;
+use crate::point::Point;
+
 /// The first component, any other that must be there, the reason and the way out.
 #[rustfmt::skip]
 const REFUSED: &[(&[&str], &str, &str, &str)] = &[
@@ -28,4 +32,10 @@ pub(super) fn reason(point: &ProbePoint) -> Option<Diagnostic> {
     let what =
         if other.is_empty() { format!("{first} probes are") } else { format!("`.{other}` is") };
     Some(Diagnostic::error(format!("{what} not supported: {why}")).at(point.span).note(*way_out))
+}
+
+/// `__absent("why")` ends an alias's list of points, to say why this kernel has none of them. Unlike
+/// `__refuse()`, it is excused by `?` and by wildcards.
+pub(super) fn absent(_: &Resolver, point: &Point) -> Outcome {
+    Err(point.error("__absent", point.string("__absent").unwrap_or_default()))
 }
