@@ -60,6 +60,18 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
         writeln!(numbers, "    if (name == \"{name}\") return {number}")?;
     }
     tapsets.push(("constants/syscall_numbers.rtp".into(), numbers + "    return -1\n}\n"));
+
+    let runs = calls.chunk_by(|a, b| a.number + 1 == b.number);
+    let tests: Vec<_> = runs
+        .map(|run| {
+            format!("number >= {} && number <= {}", run[0].number, run[run.len() - 1].number)
+        })
+        .collect();
+    let known = format!(
+        "function __is_known_syscall:long(number:long) {{\n    return {}\n}}\n",
+        tests.join(" || ")
+    );
+    tapsets.push(("constants/syscall_known.rtp".into(), known));
     Ok(())
 }
 

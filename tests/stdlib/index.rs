@@ -72,7 +72,8 @@ fn no_function_is_defined_in_two_files() {
 #[test]
 fn wildcards_find_each_system_call_once() {
     let entries = names(Kind::Alias)
-        .filter(|name| name.starts_with("syscall.") && !name.ends_with(".return"));
+        .filter(|name| name.starts_with("syscall.") && !name.ends_with(".return"))
+        .filter(|&name| name != "syscall.unknown");
     let mut numbers = BTreeSet::new();
     for entry in entries.flat_map(documentation) {
         let number = entry.lines().next().unwrap().split([' ', ',']).nth(3).unwrap();
