@@ -96,6 +96,8 @@ pub enum Event {
     Tracepoint {
         name: Arc<str>,
         btf_id: Option<u32>,
+        /// A thread of a process fires it by what it does, and never an interrupt.
+        by_thread: bool,
     },
     /// 64-bit system calls. `btf_id` is that of `sys_enter` or `sys_exit`. The
     /// compiler puts them all on the one for all, with a dispatch on the number.
@@ -109,6 +111,18 @@ pub enum Event {
         returns: bool,
     },
     Perf(PerfEvent),
+}
+
+impl Event {
+    /// Whether `tid()` is a real thread that no other such event can fire for meanwhile.
+    pub fn is_by_thread(&self) -> bool {
+        matches!(
+            self,
+            Event::Syscall { .. }
+                | Event::Uprobe { .. }
+                | Event::Tracepoint { by_thread: true, .. }
+        )
+    }
 }
 
 /// What makes a userspace block run. Blocks with the same trigger run in the order of the program.

@@ -4,8 +4,8 @@ use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::abi::GATE_FIRST_SWITCH;
 use rtap_ir::builder::{Definitions, definitions};
 use rtap_ir::{
-    Change, Draft, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic, KeyMask, Module,
-    Op, ProgramKind, Span, Terminator, Trigger, Type, Unit, Value,
+    Attach, Change, Draft, Event, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic,
+    KeyMask, Module, Op, Span, Terminator, Trigger, Type, Unit, Value,
 };
 
 /// A larger value is shared between the CPUs, as per-CPU memory is scarce in tracing contexts.
@@ -118,7 +118,10 @@ fn remote_key_error(global: &Global, inspected: Option<Span>) -> Diagnostic {
 fn survey_kernel(unit: &Unit, module: &Module, uses: &mut IndexVec<GlobalId, Uses>) {
     let function = &unit.function;
     let (counts, definitions) = (function.use_counts(), definitions(function));
-    let own_context = matches!(unit.kind, ProgramKind::Syscall { .. } | ProgramKind::Uprobe { .. });
+    let own_context = match &unit.attach {
+        Attach::Events(events) => events.iter().all(Event::is_by_thread),
+        Attach::Slots { .. } => true,
+    };
     for block in &function.blocks {
         for inst in &block.insts {
             let Some(id) = inst.op.global() else { continue };

@@ -299,7 +299,9 @@ impl<'t> Line<'t> {
             Some(Fentry | Fexit) => {
                 Event::Trampoline { module: None, name: self.word().into(), btf_id: 0, returns }
             }
-            Some(Tracepoint) => Event::Tracepoint { name: self.word().into(), btf_id: Some(0) },
+            Some(Tracepoint) => {
+                Event::Tracepoint { name: self.word().into(), btf_id: Some(0), by_thread: false }
+            }
             Some(Syscall | SyscallReturn) => {
                 let calls = if self.eat("*") {
                     Calls::All

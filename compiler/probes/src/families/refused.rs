@@ -3,7 +3,7 @@
 use rtap_diagnostic::Diagnostic;
 use rtap_syntax::ast::ProbePoint;
 
-use super::Outcome;
+use super::Matches;
 use crate::Resolver;
 use crate::point::Point;
 
@@ -36,6 +36,6 @@ pub(super) fn reason(point: &ProbePoint) -> Option<Diagnostic> {
 
 /// `__absent("why")` ends an alias's list of points, to say why this kernel has none of them. Unlike
 /// `__refuse()`, it is excused by `?` and by wildcards.
-pub(super) fn absent(_: &Resolver, point: &Point) -> Outcome {
+pub(super) fn absent(_: &Resolver, point: &Point) -> Matches {
     Err(point.error("__absent", point.string("__absent").unwrap_or_default()))
 }

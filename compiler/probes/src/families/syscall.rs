@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::{Calls, Event};
 use rtap_ir::abi::DISPATCH_SLOTS;
+use rtap_ir::{Calls, Event};
 
 use super::Matches;
 use crate::point::Point;

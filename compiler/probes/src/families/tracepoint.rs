@@ -137,8 +137,11 @@ fn needs_schedstats(name: &str) -> bool {
 
 fn site(tracepoint: Tracepoint) -> Site {
     let Tracepoint { image, id, name, .. } = &tracepoint;
-    let event =
-        Event::Tracepoint { name: name.clone(), btf_id: (*image == Image::Kernel).then_some(*id) };
+    let event = Event::Tracepoint {
+        name: name.clone(),
+        btf_id: (*image == Image::Kernel).then_some(*id),
+        by_thread: matches!(&**name, "sys_enter" | "sys_exit"),
+    };
     let point = format!("kernel.trace({})", quoted(&tracepoint.full_name()));
     Site {
         module: image.module().cloned().unwrap_or("kernel".into()),
