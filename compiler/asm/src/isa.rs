@@ -193,6 +193,7 @@ pub(super) const EXIT: u8 = 0x95;
 
 // What the source field of a call or a wide load says that its immediate is.
 pub(super) const PSEUDO_CALL: u8 = 1;
+pub(super) const PSEUDO_KFUNC_CALL: u8 = 2;
 pub(super) const PSEUDO_FUNC: u8 = 4;
 pub(super) const PSEUDO_MAP_IDX: u8 = 5;
 pub(super) const PSEUDO_MAP_IDX_VALUE: u8 = 6;

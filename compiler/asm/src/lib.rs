@@ -166,6 +166,12 @@ impl Assembler {
         self.push(Item::Plain(Fields { code: isa::CALL, imm: helper as i32, ..Fields::default() }));
     }
 
+    /// Calls the kernel function that has this id in the kernel's own BTF.
+    pub fn call_kernel(&mut self, btf_id: u32) {
+        let (code, src) = (isa::CALL, isa::PSEUDO_KFUNC_CALL);
+        self.push(Item::Plain(Fields { code, src, imm: btf_id as i32, ..Fields::default() }));
+    }
+
     pub fn call_routine(&mut self, routine: Routine) {
         let fields = Fields { code: isa::CALL, src: isa::PSEUDO_CALL, ..Fields::default() };
         self.push(Item::Refer(fields, routine));

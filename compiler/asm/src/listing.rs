@@ -47,6 +47,7 @@ fn instruction(code: &BpfProgram, at: usize, program: &Program) -> String {
         isa::EXIT => "exit".into(),
         isa::JUMP => format!("goto {target}"),
         isa::CALL if src == isa::PSEUDO_CALL => format!("call {}", routine()),
+        isa::CALL if src == isa::PSEUDO_KFUNC_CALL => format!("call kernel function {imm}"),
         isa::CALL => format!("call bpf_{}", Helper::name_of(imm)),
         isa::NEGATE => format!("r{dst} = -r{dst}"),
         isa::TO_BIG_ENDIAN => format!("r{dst} = be{imm} r{dst}"),

@@ -30,7 +30,7 @@ impl Flow {
             ends: function.per_value(0),
             uses: function.use_counts(),
             definitions: function.per_value(None),
-            nests: function.per_block(None),
+            nests: function.nests(),
         };
         let mut position = 0;
         for id in function.block_ids() {
@@ -42,7 +42,7 @@ impl Flow {
                 }
             }
         }
-        flow.find_nests(function);
+
         flow.find_live(function);
         flow.find_ends(function);
         flow
@@ -82,22 +82,6 @@ impl Flow {
     pub fn step_back(&self, function: &Function, inst: &Inst, live: &mut FxHashSet<Value>) {
         inst.results.iter().for_each(|result| _ = live.remove(result));
         live.extend(inst.args.iter().filter(|&&arg| !self.is_literal(function, arg)));
-    }
-
-    fn find_nests(&mut self, function: &Function) {
-        for header in function.block_ids() {
-            if !self.is_header(header) || self.nest(header).is_some() {
-                continue;
-            }
-            self.nests[header] = Some(header);
-            let mut pending = self.predecessors[header].clone();
-            pending.retain(|&from| from > header);
-            while let Some(block) = pending.pop() {
-                if self.nests[block].replace(header).is_none() {
-                    pending.extend(&self.predecessors[block]);
-                }
-            }
-        }
     }
 
     fn find_live(&mut self, function: &Function) {

@@ -1,9 +1,9 @@
 //! What kernel handlers, tapsets and the runtime agree on: the control block and encoded terms.
 
-use crate::{Home, Limits, Module, SymbolId, Type, stacks};
+use crate::{GlobalId, Home, Limits, LockId, Module, SubjectId, SymbolId, Type, stacks};
 
-/// The offset in the control block of the gate word, which a handler reads once, on entry. It is
-/// only ever changed atomically.
+/// The offset in the control block of the gate word, which a handler reads on entry, and when
+/// it has taken a lock. It is only ever changed atomically.
 pub const GATE: u32 = 0;
 /// Handlers run only while this bit is set. `exit()` and fatal errors clear it.
 pub const GATE_OPEN: u64 = 1;
@@ -19,16 +19,23 @@ pub const OWN_PID: u32 = 16;
 pub const CLOCK_OFFSET: u32 = 24;
 /// A handler wakes the runtime only when the ring holds more bytes than this.
 pub const WAKE_THRESHOLD: u32 = 32;
+/// The values of `Intrinsic::Exited` and `Intrinsic::ClosedAt`.
+pub const EXITED: u32 = 40;
+pub const CLOSED_AT: u32 = 48;
 /// A counter that numbers the inserts into wrapping arrays, on a cache line of its own.
 pub const NEXT_AGE: u32 = 64;
-const LOSSES: u32 = 128;
+/// Counts the records that did not fit in the ring.
+pub const LOST_EVENTS: u32 = 128;
 /// Counts the runs of `Op::Fail`. The one that finds 0 writes its term at [`ERROR_TERM`].
 pub const ERRORS: u32 = 256;
 pub const ERROR_TERM: u32 = 264;
 /// The bound of a term that is stored in a global or kept as an error, and of one that a loop grows.
 pub const MAX_TERM: u32 = 8192;
 const SYMBOLS: u32 = (ERROR_TERM + 2 * MAX_TERM).next_multiple_of(CACHE_LINE);
-const CACHE_LINE: u32 = 64;
+pub const CACHE_LINE: u32 = 64;
+
+/// A lock that goes by a key has 2 to the power of this many words, each on a cache line of its own.
+pub const STRIPE_BITS: u32 = 6;
 
 /// Keys below this, such as numbers of system calls, CPUs and signals, are indexed and not hashed.
 pub const SMALL_KEYS: u32 = 512;
@@ -47,20 +54,37 @@ pub fn slot_offset(module: &Module, index: u32) -> u32 {
         + index * CACHE_LINE
 }
 
-pub fn control_size(module: &Module) -> u32 {
+/// The offset of a lock's first word.
+pub fn lock_offset(module: &Module, lock: LockId) -> u32 {
     let slots = module.globals.iter().filter(|global| matches!(global.home, Home::Slot { .. }));
-    slot_offset(module, slots.count() as u32)
+    let earlier = module.locks.iter().take(lock.0 as usize);
+    let lines: u32 = earlier.map(|lock| if lock.by_key { 1 << STRIPE_BITS } else { 1 }).sum();
+    slot_offset(module, slots.count() as u32 + lines)
 }
 
-/// Something that a handler had to drop. The runtime reports each count.
+/// The offset of the count of a global's updates that were dropped, as the kernel had no memory for
+/// the element or its bucket was busy.
+pub fn dropped_offset(module: &Module, global: GlobalId) -> u32 {
+    lock_offset(module, module.locks.next_idx()) + 8 * global.0
+}
+
+/// The offset of a count of lost runs.
+pub fn loss_offset(module: &Module, subject: SubjectId, loss: Loss) -> u32 {
+    dropped_offset(module, module.globals.next_idx())
+        + 8 * (subject.0 * Loss::ALL.len() as u32 + loss as u32)
+}
+
+pub fn control_size(module: &Module) -> u32 {
+    loss_offset(module, module.subjects.next_idx(), Loss::ALL[0])
+}
+
+/// Why a run of a handler did not happen, or did not finish. The runtime reports each count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// A record did not fit in the ring.
-    Ring,
     /// A handler did not run, as it found no free scratch slot.
     Scratch,
-    /// An update was dropped, as the kernel had no memory for the element or its bucket was busy.
-    Insert,
+    /// A handler did not run, as it could not have its lock.
+    Lock,
     /// A return probe was skipped, as the values that it needs were not saved on entry.
     Entry,
     /// An error ended a handler, under `--suppress-handler-errors` or `MAXERRORS`.
@@ -71,12 +95,7 @@ pub enum Loss {
 
 impl Loss {
     pub const ALL: &[Loss] =
-        &[Loss::Ring, Loss::Scratch, Loss::Insert, Loss::Entry, Loss::Error, Loss::Unfinished];
-
-    /// The offset of its counter in the control block.
-    pub fn offset(self) -> u32 {
-        LOSSES + self as u32 * 8
-    }
+        &[Loss::Scratch, Loss::Lock, Loss::Entry, Loss::Error, Loss::Unfinished];
 }
 
 crate::ids::named! {

@@ -94,6 +94,12 @@ impl<'f> Builder<'f> {
         self.intrinsic(intrinsic, &[argument])
     }
 
+    /// Counts a loss against a probe or an array.
+    pub fn lose(&mut self, loss: crate::abi::Loss, subject: crate::SubjectId) {
+        let args = [self.long(loss as i64), self.long(subject.0.into())];
+        self.intrinsic(Intrinsic::Lose, &args);
+    }
+
     pub fn end(&mut self, terminator: Terminator) {
         self.function[self.block].terminator = terminator;
     }

@@ -41,6 +41,12 @@ pub struct Handler {
 }
 
 impl Handler {
+    pub fn events(&self) -> impl Iterator<Item = &crate::Event> {
+        self.sites
+            .iter()
+            .filter_map(|(runs, _)| if let Runs::Kernel(event) = runs { Some(event) } else { None })
+    }
+
     pub fn in_kernel(&self) -> bool {
         self.kind != ProbeKind::Userspace
     }

@@ -337,6 +337,32 @@ impl Function {
         }
     }
 
+    /// For each block, the header of the outermost loop that it is in. The blocks must be in order.
+    pub fn nests(&self) -> IndexVec<BlockId, Option<BlockId>> {
+        let (predecessors, mut nests) = (self.predecessors(), self.per_block(None));
+        for header in self.block_ids() {
+            let mut pending: Vec<BlockId> =
+                predecessors[header].iter().copied().filter(|&from| from >= header).collect();
+            if pending.is_empty() || nests[header].is_some() {
+                continue;
+            }
+            nests[header] = Some(header);
+            while let Some(block) = pending.pop() {
+                if nests[block].replace(header).is_none() {
+                    pending.extend(&predecessors[block]);
+                }
+            }
+        }
+        nests
+    }
+
+    /// Moves the instructions from `position` on, and the terminator, to a new block.
+    pub fn split_block(&mut self, id: BlockId, position: usize) -> BlockId {
+        let insts = self[id].insts.split_off(position);
+        let terminator = std::mem::replace(&mut self[id].terminator, Terminator::Return(None));
+        self.blocks.push(Block { params: Vec::new(), insts, terminator })
+    }
+
     /// How many times each value is used.
     pub fn use_counts(&self) -> IndexVec<Value, u32> {
         let mut counts = self.per_value(0);

@@ -22,6 +22,9 @@ pub struct Global {
     /// Whether a new element displaces an old one when the array is full. If it is also `sized`,
     /// that is exactly the one that was inserted first.
     pub wraps: bool,
+    /// Its author vouches that runs may use it at once, and see each other's changes one by one. So it
+    /// needs no lock.
+    pub relaxed: bool,
     /// Different terms among its keys may spell the same text.
     pub ambiguous_keys: bool,
     pub home: Home,
@@ -66,6 +69,18 @@ pub enum Change {
     Sample,
 }
 
+crate::id! {
+    pub struct LockId;
+}
+
+/// Makes the runs that use some globals take turns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lock {
+    pub globals: Vec<GlobalId>,
+    /// Each run uses the elements of one key, so runs with different keys need not wait.
+    pub by_key: bool,
+}
+
 impl Type {
     /// The bytes that it takes in a map. A string is padded with zeros, and ends in at least one.
     /// A term has its length in the first word, and is padded with zeros.
@@ -90,6 +105,7 @@ impl Global {
             capacity: 1,
             sized: false,
             wraps: false,
+            relaxed: false,
             ambiguous_keys: false,
             home: Home::User,
         }

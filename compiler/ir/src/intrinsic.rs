@@ -197,8 +197,12 @@ intrinsics! {
     System = "__system"(String) -> Nothing, Output, User;
     /// Ends the session once this handler has finished.
     Exit = "__exit"() -> Nothing, Writes, Anywhere;
-    /// Adds one to the nth [`abi::Loss`](crate::abi::Loss).
-    Lose = "__lose"(Fixed) -> Nothing, Writes, Kernel;
+        /// Whether a handler has called `exit()`.
+    Exited = "__exited"() -> Long, Reads, Kernel;
+    /// Nanoseconds of `CLOCK_MONOTONIC` when tracing stopped; until then, 0.
+    ClosedAt = "__closed_at"() -> Long, Reads, Anywhere;
+    /// `(loss, subject)`: counts an [`abi::Loss`](crate::abi::Loss).
+    Lose = "__lose"(Fixed, Fixed) -> Nothing, Writes, Kernel;
 
     /// The [`abi::ProbeKind`](crate::abi::ProbeKind) of the running handler.
     ProbeKind = "__probe_kind"() -> Long, Context, Compiler;
@@ -212,6 +216,8 @@ intrinsics! {
     SiteId = "__site_id"() -> Long, Context, Compiler;
     /// Counts a turn of a loop: 0 once a kernel handler has used up `MAXACTION`.
     Spend = "__spend"() -> Long, Writes, Compiler;
+        /// Unless this is true, the run is skipped and counted, if it would otherwise do anything.
+    Expect = "__expect"(Long) -> Nothing, Writes, Compiler;
     /// A compile error with this message, unless folding removes the branch that it is in.
     Refuse = "__refuse"(String) -> Nothing, Writes, Compiler;
 }

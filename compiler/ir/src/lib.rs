@@ -32,11 +32,13 @@ pub use dominators::Dominators;
 pub use draft::{Draft, Handler, SiteNames, Stage};
 pub use event::{Calls, Event, KernelAddress, PerfEvent, Runs, Sampling, Trigger, UserAddress};
 pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
-pub use global::{Change, Global, GlobalId, Holds, Home};
+pub use global::{Change, Global, GlobalId, Holds, Home, Lock, LockId};
 pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
-pub use module::{Constant, Features, Limits, Module, SymbolId, Table, TableId, Text};
+pub use module::{
+    Constant, Features, Limits, Module, PreemptionGuard, SubjectId, SymbolId, Table, TableId, Text,
+};
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{
     Attach, BpfMap, BpfObject, BpfProgram, Instruction, MapId, MapKind, MapRole, Program,

@@ -53,6 +53,11 @@ crate::id! {
     pub struct SymbolId;
 }
 
+crate::id! {
+    /// The probes that a loss is counted against.
+    pub struct SubjectId;
+}
+
 /// The limits that `-D` sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -106,6 +111,15 @@ impl Default for Limits {
 pub struct Features {
     /// A raw tracepoint's program can be preempted, and misses hits meanwhile.
     pub preemptible_tracepoints: bool,
+    /// Looked for only if there is a lock. Linux has it from 6.10 on.
+    pub preemption_guard: Option<PreemptionGuard>,
+}
+
+/// The BTF ids of `bpf_preempt_disable` and `bpf_preempt_enable`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PreemptionGuard {
+    pub disable: u32,
+    pub enable: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +132,9 @@ pub struct Module {
     pub globals: IndexVec<GlobalId, Global>,
     pub tables: IndexVec<TableId, Table>,
     pub symbols: IndexVec<SymbolId, KernelAddress>,
+    pub locks: IndexVec<crate::LockId, crate::Lock>,
+    /// The probe points of each.
+    pub subjects: IndexVec<SubjectId, Vec<Span>>,
     pub limits: Limits,
     /// The events of each probe point that is not optional. At least one must be attached.
     pub required: Vec<(Span, Vec<Event>)>,
@@ -137,6 +154,8 @@ impl Module {
         Module {
             architecture,
             features: Features::default(),
+            locks: IndexVec::new(),
+            subjects: IndexVec::new(),
             functions,
             globals,
             tables,

@@ -52,6 +52,12 @@ pub enum Op {
     /// `cursor -> more, keys...`: the next element's keys, which mean nothing if `more` is 0.
     Step(GlobalId),
 
+    /// `key -> ok`, without the key unless the lock goes by one. It reads the gate word anew. Kernel
+    /// only, outside loops, and `ok` decides the block's branch.
+    Lock(crate::LockId),
+    /// `->`: sends what has been emitted, and lets the next run in.
+    Unlock(crate::LockId),
+
     /// `arguments... -> result`, if the callee has one. Its errors pass on. Userspace only.
     Call(FunctionId),
     /// `arguments... -> string`, cut at the first NUL. Userspace only.
@@ -91,6 +97,11 @@ impl Op {
             | Op::Step(id) => Some(id),
             _ => None,
         }
+    }
+
+    /// Whether the operation changes its global.
+    pub fn writes(&self) -> bool {
+        matches!(self, Op::Store(_) | Op::Add(_) | Op::Sample(_) | Op::Delete(..))
     }
 
     /// Which of an array's `arity` keys the operation's first arguments give.

@@ -25,6 +25,8 @@ pub struct UserBlock {
 pub struct Unit {
     /// It has no parameters, and makes no calls.
     pub function: Function,
+    /// Its probes.
+    pub subject: crate::SubjectId,
     pub kind: ProgramKind,
     pub attach: Attach,
 }

@@ -173,6 +173,8 @@ impl Verifier<'_> {
         use Class::{Buffer, Long};
         Some(match &inst.op {
             Op::Const(_) | Op::Symbol(_) => (vec![], vec![Long]),
+            Op::Lock(lock) => (vec![Long; self.module.locks[*lock].by_key.into()], vec![Long]),
+            Op::Unlock(_) => (vec![], vec![]),
             Op::Text(_) => (vec![], vec![Buffer]),
             Op::Binary(_) => (vec![Long, Long], vec![Long]),
             Op::Concat => (vec![Buffer; inst.args.len()], vec![Buffer]),
@@ -245,6 +247,7 @@ impl Verifier<'_> {
             Op::Call(_) | Op::Print(_) => unit_before(Stage::Deferred),
             Op::Format(_) => unit_before(Stage::Expanded),
             Op::Pack(_) | Op::Emit(_) | Op::Fail(_) => in_unit,
+            Op::Lock(_) | Op::Unlock(_) => in_unit || self.role == Role::Handler,
             Op::Intrinsic(Intrinsic::RegexGroup) => unit_before(Stage::Expanded),
             Op::Intrinsic(Intrinsic::ProbeKind | Intrinsic::Spend | Intrinsic::Abort)
                 if self.role == Role::Handler =>

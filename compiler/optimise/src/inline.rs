@@ -7,8 +7,7 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::{Builder, STRING};
 use rtap_ir::{
-    Block, BlockId, Edge, Function, FunctionId, Inst, Intrinsic, Module, Op, Span, Terminator,
-    Type, Value,
+    BlockId, Edge, Function, FunctionId, Inst, Intrinsic, Module, Op, Span, Terminator, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -219,13 +218,11 @@ pub struct Call {
 }
 
 fn split_at_call(function: &mut Function, id: BlockId, position: usize) -> (FunctionId, Call) {
-    let ok = function.add_block();
-    let insts = function[id].insts.split_off(position + 1);
+    let ok = function.split_block(id, position + 1);
     let Some(Inst { op: Op::Call(callee), args, results, span }) = function[id].insts.pop() else {
         unreachable!("the position is that of a call")
     };
-    let terminator = std::mem::replace(&mut function[id].terminator, Terminator::Return(None));
-    function[ok] = Block { params: results, insts, terminator };
+    function[ok].params = results;
     (callee, Call { args, ok, error: None, span })
 }
 

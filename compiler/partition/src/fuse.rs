@@ -3,10 +3,10 @@
 
 use rtap_diagnostic::Errors;
 use rtap_ir::abi::Loss;
-use rtap_ir::builder::Builder;
+use rtap_ir::builder::{Builder, intern};
 use rtap_ir::{
     Attach, BinaryOp, BlockId, Draft, Event, Function, Global, GlobalId, Handler, Intrinsic,
-    Module, Op, ProgramKind, Runs, SiteNames, Terminator, Type, Unit, group_by,
+    Module, Op, ProgramKind, Runs, SiteNames, SubjectId, Terminator, Type, Unit, group_by,
 };
 use rtap_optimise::{Call, Side, simplify, splice};
 
@@ -86,12 +86,20 @@ impl<'a> Fuser<'a> {
             let kind = ProgramKind::of(events[0].0, typed);
             units.push(Unit {
                 function,
+                subject: self.subject(rows[0]),
                 kind,
                 attach: Attach::Events(events.iter().map(|(event, _)| (*event).clone()).collect()),
             });
         }
         units.extend(self.syscall_units(&syscalls));
         units
+    }
+
+    /// What the losses of these handlers are counted against.
+    pub(crate) fn subject(&mut self, parts: &[Part<'a>]) -> SubjectId {
+        let probes =
+            group_by(parts.iter().map(|&(handler, _)| (self.handlers[handler].function.span, ())));
+        intern(&mut self.module.subjects, probes.into_iter().map(|(span, _)| span).collect())
     }
 
     /// The handlers of `rows`, one after another. Each row is for one cookie.
@@ -110,7 +118,8 @@ impl<'a> Fuser<'a> {
             let call = Call { args: Vec::new(), ok: next, error: None, span: part.span };
             for id in splice(&mut fused, at, &part, &call) {
                 if let Terminator::Raise { message, span } = fused[id].terminator {
-                    self.report(Builder::at(&mut fused, id, span), message, next);
+                    let subject = self.subject(&rows[0][nth..=nth]);
+                    self.report(Builder::at(&mut fused, id, span), message, subject, next);
                 }
             }
             at = next;
@@ -119,7 +128,13 @@ impl<'a> Fuser<'a> {
         fused
     }
 
-    fn report(&self, mut builder: Builder<'_>, message: rtap_ir::Value, next: BlockId) {
+    fn report(
+        &self,
+        mut builder: Builder<'_>,
+        message: rtap_ir::Value,
+        subject: SubjectId,
+        next: BlockId,
+    ) {
         let fatal = match self.on_error {
             OnError::Stop => Some(builder.block),
             OnError::Count => None,
@@ -132,7 +147,7 @@ impl<'a> Fuser<'a> {
             }
         };
         if fatal != Some(builder.block) {
-            builder.fixed(Intrinsic::Lose, Loss::Error as i64);
+            builder.lose(Loss::Error, subject);
             builder.jump(next);
         }
         if let Some(fatal) = fatal {

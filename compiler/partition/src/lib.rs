@@ -1,17 +1,15 @@
 //! Decides what runs where: which handlers run in the kernel and in which programs, which string
-//! work is left to userspace, and where each global lives.
+//! work is left to userspace, where each global lives and who locks it.
 
-mod capacities;
 mod fuse;
-mod homes;
 mod legality;
+pub mod sharing;
 mod sides;
 mod sites;
 pub mod strings;
 mod syscalls;
 
-pub use capacities::fit_capacities;
 pub use fuse::fuse_handlers;
-pub use homes::place_globals;
+
 pub use legality::{check_blocks, check_kernel_handlers};
 pub use sides::{choose_sides, make_blocks};

@@ -33,6 +33,9 @@ impl<'a> Fuser<'a> {
         let mut units = Vec::new();
         for ((returns, btf_id), calls) in group_by(sided) {
             let cases = self.cases(&calls, returns);
+            let subject = self.subject(
+                &calls.iter().flat_map(|(_, parts)| parts.iter().cloned()).collect::<Vec<_>>(),
+            );
             let kind = ProgramKind::Syscall { btf_id, returns };
             let mut function =
                 Function::new(cases[0].function.name.clone(), cases[0].function.span);
@@ -50,6 +53,7 @@ impl<'a> Fuser<'a> {
                     }
                     units.push(Unit {
                         function,
+                        subject,
                         kind,
                         attach: Attach::Slots { table: returns.into(), slots: numbers },
                     });
@@ -57,7 +61,7 @@ impl<'a> Fuser<'a> {
             }
             simplify(&mut function, self.module, Side::Kernel);
             let event = Event::Syscall { calls: Calls::All, returns, btf_id };
-            units.push(Unit { function, kind, attach: Attach::Events(vec![event]) });
+            units.push(Unit { function, subject, kind, attach: Attach::Events(vec![event]) });
         }
         units
     }

@@ -1,13 +1,21 @@
 //! Asks the target what the later passes, the unwinder and the runtime need to know of the kernel.
 
 use rtap_ir::stacks::{Member, MemberOffsets};
-use rtap_ir::{Intrinsic, MissedCounters, Op, ProgramKind, Unit};
+use rtap_ir::{Intrinsic, MissedCounters, Module, Op, PreemptionGuard, ProgramKind, Unit};
 use rtap_target::{Image, Target};
 
 pub fn features(target: &dyn Target) -> rtap_ir::Features {
     rtap_ir::Features {
         preemptible_tracepoints: target.has(rtap_target::KernelFeature::PreemptibleTracepoints),
+        preemption_guard: None,
     }
+}
+
+/// `None` unless the script has a lock, as it takes reading the kernel's BTF.
+pub fn preemption_guard(module: &Module, target: &dyn Target) -> Option<PreemptionGuard> {
+    let btf = (!module.locks.is_empty()).then(|| target.btf(&Image::Kernel))?.ok()?;
+    let id = |name| btf.find(rtap_target::BtfKind::Function, name).first().copied();
+    Some(PreemptionGuard { disable: id("bpf_preempt_disable")?, enable: id("bpf_preempt_enable")? })
 }
 
 /// Empty unless a unit looks at user code. The back end reports what is missing, at the use.

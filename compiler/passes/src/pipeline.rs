@@ -3,7 +3,7 @@
 use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::{Draft, Stage, verify};
 use rtap_optimise as optimise;
-use rtap_partition::{self as partition, strings};
+use rtap_partition::{self as partition, sharing, strings};
 
 pub struct Pass {
     pub name: &'static str,
@@ -18,17 +18,20 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "simplify",     leaves: Stage::Promoted,    run: optimise::simplify_all },
     Pass { name: "sides",        leaves: Stage::Sided,       run: partition::choose_sides },
     Pass { name: "specialise",   leaves: Stage::Specialised, run: optimise::specialise_handlers },
+    Pass { name: "clocks",       leaves: Stage::Specialised, run: sharing::sample_context_for_timers },
     Pass { name: "needed",       leaves: Stage::Specialised, run: strings::inline_needed_calls },
     Pass { name: "kernel-rules", leaves: Stage::Specialised, run: partition::check_kernel_handlers },
+    Pass { name: "expectations", leaves: Stage::Specialised, run: sharing::check_expectations_late },
+    Pass { name: "locks",        leaves: Stage::Specialised, run: sharing::take_locks },
     Pass { name: "fuse",         leaves: Stage::Fused,       run: partition::fuse_handlers },
     Pass { name: "defer",        leaves: Stage::Deferred,    run: strings::defer },
     Pass { name: "expand",       leaves: Stage::Expanded,    run: strings::expand },
     Pass { name: "blocks",       leaves: Stage::Expanded,    run: partition::make_blocks },
     Pass { name: "userspace",    leaves: Stage::Expanded,    run: optimise::finish_userspace },
     Pass { name: "user-rules",   leaves: Stage::Runnable,    run: partition::check_blocks },
-    Pass { name: "homes",        leaves: Stage::Placed,      run: partition::place_globals },
+    Pass { name: "homes",        leaves: Stage::Placed,      run: sharing::place_globals },
     Pass { name: "bounds",       leaves: Stage::Bounded,     run: strings::infer_bounds },
-    Pass { name: "capacities",   leaves: Stage::Bounded,     run: partition::fit_capacities },
+    Pass { name: "capacities",   leaves: Stage::Bounded,     run: sharing::fit_capacities },
 ];
 
 /// The least that the interpreter needs, for a script that has only userspace blocks.

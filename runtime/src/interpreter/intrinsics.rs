@@ -21,7 +21,8 @@ pub(crate) struct Host<'a> {
     control: Option<&'a Control>,
     /// `exit()` has been called.
     pub exiting: bool,
-
+    /// The monotonic clock when a script without a gate stopped, or 0.
+    closed_at: i64,
     pub stacks: Stacks,
     kernel: KernelMemory,
     regexes: Regexes,
@@ -39,11 +40,25 @@ impl<'a> Host<'a> {
             task,
             control,
             exiting: false,
+            closed_at: 0,
 
             stacks: Stacks::new(limits),
             kernel: KernelMemory::new(limits.max_string),
             regexes: Regexes::default(),
         }
+    }
+
+    /// Stops tracing, unless that has happened.
+    pub fn close(&mut self) {
+        match self.control {
+            Some(control) => control.close(),
+            None if self.closed_at == 0 => self.closed_at = clock::monotonic(),
+            None => {}
+        }
+    }
+
+    fn closed_at(&self) -> i64 {
+        self.control.map_or(self.closed_at, |control| control.read(rtap_ir::abi::CLOSED_AT) as i64)
     }
 
     /// `length` bytes, or with `string` at most so many before a NUL. `None` is a fault.
@@ -119,6 +134,7 @@ impl<'a> Interpreter<'a> {
             OwnPid => Datum::Long(host.pids.own.into()),
             WallClock => Datum::Long(clock::wall()),
             MonotonicClock => Datum::Long(clock::monotonic()),
+            ClosedAt => Datum::Long(host.closed_at()),
             Random => Datum::Long(random().into()),
 
             ReadKernel | ReadKernelString | ReadKernelBytes | ReadUser | ReadUserString
@@ -157,15 +173,22 @@ impl<'a> Interpreter<'a> {
             }
             Exit => {
                 host.exiting = true;
-                host.control.inspect(|control| control.close());
+                host.close();
                 return Ok(());
             }
             // Only the kernel has these.
             Register | Argument | SyscallRegister | UserRegister | FunctionAddress
             | FunctionResult | Cookie | Dispatch | KernelStack | TaskStack | UserStack
-            | UserAddresses | Lose => return Err(misplaced(inst)),
+            | UserAddresses | Lose | Exited => return Err(misplaced(inst)),
             // The compiler replaces these.
-            ProbeKind | SiteText | MaxString | Intrinsic::Abort | SiteId | Spend | Refuse => {
+            ProbeKind
+            | SiteText
+            | MaxString
+            | Intrinsic::Abort
+            | SiteId
+            | Spend
+            | Expect
+            | Refuse => {
                 return Err(misplaced(inst));
             }
         };

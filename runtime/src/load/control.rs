@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use aya_obj::generated::bpf_map_type;
-use rtap_ir::Module;
-use rtap_ir::abi::{self, Loss};
+use rtap_ir::{Module, abi};
 
 use crate::Error;
 use crate::machine::{Pids, kallsyms};
@@ -66,6 +65,13 @@ impl Control {
     pub fn close(&self) {
         self.closed_here.fetch_or(self.side(abi::GATE_OPEN) == 1, SeqCst);
         self.word(abi::GATE).fetch_and(!abi::GATE_OPEN, SeqCst);
+        // The first to close it gives the time.
+        _ = self.word(abi::CLOSED_AT).compare_exchange(
+            0,
+            clock::monotonic() as u64,
+            SeqCst,
+            SeqCst,
+        );
     }
 
     /// Whether a handler has closed the gate, which has been opened.
@@ -102,8 +108,8 @@ impl Control {
         wait().map_err(|cause| Error::cannot("wait for running handlers", &cause))
     }
 
-    pub fn lost(&self, loss: Loss) -> u64 {
-        self.word(loss.offset()).load(SeqCst)
+    pub fn read(&self, offset: u32) -> u64 {
+        self.word(offset).load(SeqCst)
     }
 
     /// Whether an error in a handler has ended the session.

@@ -2,8 +2,9 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rtap_ir::MissedCounters;
-use rtap_ir::abi::Loss;
+use rtap_diagnostic::Sources;
+use rtap_ir::abi::{self, Loss};
+use rtap_ir::{MissedCounters, Program, Span};
 
 use crate::Reporter;
 use crate::attach::Links;
@@ -33,27 +34,51 @@ fn read_missed(kprobe: &OwnedFd, path: &MissedCounters, memory: &mut KernelMemor
     Some(read(probe, path.returns, 4)? + read(probe, path.nested, 8)?)
 }
 
-fn message(loss: Loss, count: u64) -> String {
+/// What happened, and the remedy.
+fn describe(loss: Loss, count: u64) -> (String, &'static str) {
     match loss {
-        Loss::Ring => {
-            format!("lost {count} events: the ring was full (enlarge it with -s MB, or print less)")
-        }
-        Loss::Scratch => {
-            format!("skipped {count} handler runs: too many were in progress on one CPU")
-        }
-        Loss::Insert => {
-            format!("dropped {count} array updates: the kernel could not insert their elements")
-        }
-        Loss::Entry => {
-            format!("skipped {count} return probes: no values were saved when the call began")
-        }
-        Loss::Error => format!("{count} handler runs ended in an error"),
-        Loss::Unfinished => format!("{count} handler runs were cut off by the kernel's loop limit"),
+        Loss::Scratch => (
+            format!("skipped {count} handler runs: too many were in progress on one CPU"),
+            "make the handler shorter",
+        ),
+        Loss::Lock => (
+            format!(
+                "skipped {count} handler runs: a run that was interrupted had locked their globals"
+            ),
+            "share only counters and aggregates with probes in interrupts; -p3 shows the locks",
+        ),
+        Loss::Entry => (
+            format!("skipped {count} return probes: no values were saved when the call began"),
+            "start tracing before the calls do, as with -c",
+        ),
+        Loss::Error => (
+            format!("{count} handler runs ended in an error"),
+            "without --suppress-handler-errors and -D MAXERRORS, the first one is shown",
+        ),
+        Loss::Unfinished => (
+            format!("{count} handler runs were cut off by the kernel's loop limit"),
+            "give `foreach` a limit, or walk the array in a timer",
+        ),
     }
+}
+
+/// Names the script text at some places, for each count that is not 0. Gives the total too.
+fn blame(counts: Vec<(&[Span], u64)>, sources: &Sources) -> (u64, String) {
+    let counts: Vec<_> = counts.into_iter().filter(|&(_, count)| count > 0).collect();
+    let name = |&span: &Span| {
+        let words: Vec<&str> = sources.text(span).split_whitespace().collect();
+        format!("`{}` at {}", words.join(" "), sources.locate(span))
+    };
+    let places = counts.iter().map(|(spans, count)| {
+        let names = spans.iter().map(name).collect::<Vec<_>>().join(" or ");
+        if counts.len() == 1 { format!(", in {names}") } else { format!(", {count} in {names}") }
+    });
+    (counts.iter().map(|(_, count)| count).sum(), places.collect())
 }
 
 /// `errors` are those of userspace that have not been shown.
 pub(crate) fn report(
+    program: &Program,
     control: Option<&Control>,
     missed: u64,
     errors: u64,
@@ -65,11 +90,35 @@ pub(crate) fn report(
              the same CPU, or too many calls were waiting to return"
         ));
     }
+    let (module, sources) = (&program.module, Sources::from(program.sources.clone()));
+    let read = |offset| control.map_or(0, |control| control.read(offset));
     for &loss in Loss::ALL.iter().rev() {
-        let in_kernel = control.map_or(0, |control| control.lost(loss));
-        let count = in_kernel + if loss == Loss::Error { errors } else { 0 };
-        if count > 0 {
-            reporter.loss(&message(loss, count));
+        let counts = module
+            .subjects
+            .iter_enumerated()
+            .map(|(id, probes)| (&probes[..], read(abi::loss_offset(module, id, loss))));
+        let (in_kernel, mut places) = blame(counts.collect(), &sources);
+        let in_blocks = if loss == Loss::Error { errors } else { 0 };
+        if in_blocks > 0 {
+            places = format!(", {in_blocks} in userspace{places}");
         }
+        if in_kernel + in_blocks > 0 {
+            let (what, remedy) = describe(loss, in_kernel + in_blocks);
+            reporter.loss(&format!("{what}{places} ({remedy})"));
+        }
+    }
+    let arrays = module.globals.iter_enumerated().map(|(id, global)| {
+        (std::slice::from_ref(&global.span), read(abi::dropped_offset(module, id)))
+    });
+    if let (count @ 1.., places) = blame(arrays.collect(), &sources) {
+        reporter.loss(&format!(
+            "dropped {count} array updates: the kernel could not insert their elements{places} \
+             (declare a size of up to 4096, which is allocated in advance)"
+        ));
+    }
+    if let count @ 1.. = read(abi::LOST_EVENTS) {
+        reporter.loss(&format!(
+            "lost {count} events: the ring was full (enlarge it with -s MB, or print less)"
+        ));
     }
 }

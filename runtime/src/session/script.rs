@@ -4,8 +4,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use rtap_diagnostic::Sources;
-use rtap_ir::abi::Loss;
-use rtap_ir::{FunctionId, Program, Span, Trigger};
+use rtap_ir::{FunctionId, Program, Span, Trigger, abi};
 
 use super::losses;
 use crate::abort::Abort;
@@ -60,8 +59,8 @@ impl<'a> Script<'a> {
         self.control.inspect(|control| control.align_clocks());
     }
 
-    pub fn lost(&self, loss: Loss) -> u64 {
-        self.control.map_or(0, |control| control.lost(loss))
+    pub fn has_lost_events(&self) -> bool {
+        self.control.is_some_and(|control| control.read(abi::LOST_EVENTS) > 0)
     }
 
     /// Whether userspace, and not a kernel handler, has met one error too many.
@@ -195,6 +194,7 @@ impl<'a> Script<'a> {
     }
 
     pub fn end(&mut self) {
+        self.interpreter.host.close();
         self.interpreter.watchdog = Watchdog::for_ending();
         self.run_blocks(&self.blocks(Trigger::End), |script| {
             script.fatal.is_none() && !script.has_failed()
@@ -227,7 +227,7 @@ impl<'a> Script<'a> {
         host.stacks.shortcomings().for_each(|shortcoming| outbox.loss(shortcoming));
         command_failure.as_ref().inspect(|failure| outbox.error(failure));
         let unreported = if self.program.suppress_errors { self.errors } else { 0 };
-        losses::report(self.control, missed, unreported, outbox);
+        losses::report(self.program, self.control, missed, unreported, outbox);
         match (self.fatal.take(), outbox.failure()) {
             (Some(error), _) => Err(error),
             (None, Some(cause)) => Err(Error::cannot("write the output", cause)),

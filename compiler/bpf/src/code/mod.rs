@@ -106,6 +106,8 @@ enum Callee {
     /// A helper that need not be called if its result is unused.
     Query(Helper),
     Routine(Routine),
+    /// A kernel function without a result, by its BTF id.
+    Kernel(u32),
 }
 
 #[derive(Clone, Debug)]
@@ -373,6 +375,10 @@ impl Code {
 
     pub fn call_routine(&mut self, routine: Routine, args: Vec<Operand>) -> Var {
         self.define(|dst| Step::Call { callee: Callee::Routine(routine), dst, args })
+    }
+
+    pub fn call_kernel(&mut self, btf_id: u32) {
+        self.define(|dst| Step::Call { callee: Callee::Kernel(btf_id), dst, args: Vec::new() });
     }
 
     pub fn bind(&mut self, label: Label) {

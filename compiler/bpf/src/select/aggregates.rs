@@ -2,7 +2,6 @@
 
 use rtap_asm::{Alu, Cond, Size};
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::abi::Loss;
 use rtap_ir::{BinaryOp, Extractor, Field, GlobalId, Histogram, Statistics, Value};
 
 use super::arithmetic::{apply, magnitude, with_sign};
@@ -57,7 +56,7 @@ impl Selector<'_> {
         if self.is_exclusive(id) {
             self.code.store(word, value);
         } else {
-            let routine = self.routine(RoutineKey::Raise, "raise", |_| {
+            let routine = self.routine(RoutineKey::Raise(id), "raise", |this| {
                 let (mut code, [word, value]) = Code::new();
                 let (mut held, done) = (code.load(word.at(0)), code.label());
                 for _ in 0..RAISE_TRIES {
@@ -67,7 +66,7 @@ impl Selector<'_> {
                     held = found;
                 }
                 code.branch(Cond::Ge, held, value, done);
-                count(&mut code, Loss::Insert);
+                count(&mut code, this.dropped(id));
                 code.bind(done);
                 code.ret(0);
                 code

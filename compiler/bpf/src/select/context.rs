@@ -3,7 +3,7 @@
 use rtap_asm::{Alu, Atomic, Cond, Helper, Size};
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::{BinaryOp, Inst, Intrinsic, Op, ProgramKind, Value};
+use rtap_ir::{BinaryOp, Inst, Intrinsic, Op, ProgramKind, SubjectId, Value};
 
 use super::{Selector, control, count};
 use crate::code::{Address, Operand, Unary, Var, args};
@@ -97,11 +97,24 @@ impl Selector<'_> {
                 self.capture(intrinsic, inst)?
             }
             I::Dispatch => self.dispatch(args[0], args[1])?,
-            I::Exit => self.close_gate(),
+            I::Exit => {
+                let now = self.code.call(Helper::KtimeGetNs, args![]);
+                self.code.compare_exchange(control(abi::CLOSED_AT), 0.into(), now.into());
+                self.code.store(control(abi::EXITED), 1);
+                self.close_gate();
+            }
+            I::Exited => self.define_as(results[0], |this| this.code.load(control(abi::EXITED))),
+            I::ClosedAt => {
+                self.define_as(results[0], |this| this.code.load(control(abi::CLOSED_AT)))
+            }
             I::Lose => {
                 let loss = Loss::ALL.get(self.fixed(args[0])? as usize);
                 let loss = *loss.ok_or_else(|| self.fault("no such loss"))?;
-                count(&mut self.code, loss);
+                let subject = SubjectId(self.fixed(args[1])? as u32);
+                if subject >= self.module.subjects.next_idx() {
+                    return Err(self.fault("no such subject"));
+                }
+                count(&mut self.code, control(abi::loss_offset(self.module, subject, loss)));
             }
             // Userspace or the compiler sees to these.
             I::StackText
@@ -119,6 +132,7 @@ impl Selector<'_> {
             | I::Abort
             | I::SiteId
             | I::Spend
+            | I::Expect
             | I::Refuse => {
                 return Err(
                     self.fault(&format!("{} in a kernel handler", intrinsic.signature().name))

@@ -24,10 +24,19 @@ const DONE: i32 = 1;
 #[derive(Clone, Copy)]
 pub struct Exits {
     pub leave: Label,
-    pub release: Label,
-    /// These two count the run as unfinished first.
-    pub stop: Label,
-    pub stop_and_release: Label,
+    release: Label,
+    /// These count the run as unfinished. They are indexed by whether it holds scratch, and a lock.
+    stops: [[Label; 2]; 2],
+}
+
+impl Exits {
+    pub fn new(code: &mut Code) -> Exits {
+        Exits { leave: code.label(), release: code.label(), stops: [code.labels(), code.labels()] }
+    }
+
+    fn stop(self, holds_scratch: bool, holds_lock: bool) -> Label {
+        self.stops[usize::from(holds_scratch)][usize::from(holds_lock)]
+    }
 }
 
 /// A loop whose callback is being written.
@@ -57,19 +66,23 @@ impl Selector<'_> {
         for id in self.function.block_ids() {
             self.block = id;
             self.position = self.flow.starts[id];
+            self.holds_lock = self.lock_holders[id];
             match self.flow.nest(id) {
                 None => self.body()?,
                 Some(header) => self.body_in_loop(header)?,
             }
         }
 
-        let Exits { leave, release, stop, stop_and_release } = self.exits;
+        let (Exits { leave, release, stops }, unfinished) =
+            (self.exits, self.losses(Loss::Unfinished));
         self.code.span = self.function.span;
-        self.code.bind(stop);
-        count(&mut self.code, Loss::Unfinished);
-        self.code.jump(leave);
-        self.code.bind(stop_and_release);
-        count(&mut self.code, Loss::Unfinished);
+        for ([unlocked, locked], exit) in stops.into_iter().zip([leave, release]) {
+            self.code.bind(locked);
+            self.release_lock();
+            self.code.bind(unlocked);
+            count(&mut self.code, unfinished);
+            self.code.jump(exit);
+        }
         self.code.bind(release);
         self.release_scratch();
         self.code.bind(leave);
@@ -82,12 +95,11 @@ impl Selector<'_> {
     pub(super) fn stop(&self) -> Label {
         match self.nests.iter().find(|nest| Some(nest.header) == self.flow.nest(self.block)) {
             Some(nest) => nest.stop,
-            None if self.holds_scratch(self.block) => self.exits.stop_and_release,
-            None => self.exits.stop,
+            None => self.exits.stop(self.holds_scratch(self.block), self.holds_lock),
         }
     }
 
-    /// The gate word, as the handler read it on entry.
+    /// The gate word, as the handler last read it.
     pub(super) fn gate(&mut self) -> Operand {
         let in_loop = self.flow.nest(self.block).is_some();
         if in_loop || (self.gate_in_scratch && self.holds_scratch(self.block)) {
@@ -247,7 +259,7 @@ impl Selector<'_> {
             self.go_on(header, exit);
             self.code.bind(other);
         }
-        self.code.jump(self.exits.stop_and_release);
+        self.code.jump(self.exits.stop(true, self.holds_lock));
 
         let (stop, last) = (code.label(), members[members.len() - 1]);
         self.nests.push(Nest { header, last, parked: (code, frame), stop, callback });

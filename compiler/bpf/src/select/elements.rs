@@ -1,8 +1,7 @@
 //! Finding and inserting the elements of a global's map, and remembering those that were found.
 
 use rtap_asm::{Alu, BPF_NOEXIST, Cond, Helper};
-use rtap_ir::abi::{self, Loss};
-use rtap_ir::{GlobalId, Home, KeyMask, MapId, MapKind, MapRole, Value};
+use rtap_ir::{GlobalId, Home, KeyMask, MapId, MapKind, MapRole, Value, abi};
 
 use super::{Selector, control, count};
 use crate::code::{Address, Code, Label, Operand, Var, args};
@@ -25,6 +24,12 @@ pub struct Known {
     /// The operands of the comparison that the block's branch makes.
     pub compared: Option<[Operand; 2]>,
     elements: Vec<Element>,
+}
+
+impl Known {
+    pub fn forget_all_elements(&mut self) {
+        self.elements.clear();
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -146,7 +151,8 @@ impl Selector<'_> {
                 (self.code.call(Helper::TaskStorageGet, args), self.code.label());
             self.code.set(pointer, found);
             self.code.branch(Cond::Ne, pointer, 0, present);
-            count(&mut self.code, Loss::Insert);
+            let dropped = self.dropped(global);
+            count(&mut self.code, dropped);
             self.code.bind(present);
         } else {
             let key = self.key(global, keys);
@@ -267,18 +273,19 @@ impl Selector<'_> {
         if !self.module[id].wraps {
             self.code.branch(Cond::Eq, error, failure(E2BIG), outcomes.full);
         }
-        count(&mut self.code, Loss::Insert);
+        let dropped = self.dropped(id);
+        count(&mut self.code, dropped);
         self.code.jump(outcomes.done);
     }
 }
 
 /// Deletes an element. That fails, and is counted, if it interrupts a change to the same bucket.
-pub fn remove(code: &mut Code, map: impl Into<Operand>, key: Address) {
+pub fn remove(code: &mut Code, map: impl Into<Operand>, key: Address, dropped: Address) {
     let status = code.call(Helper::MapDeleteElem, args![map.into(), key]);
     let (error, gone) = (code.alu(Alu::Lsh, status, 32), code.label());
     code.branch(Cond::Eq, error, 0, gone);
     code.branch(Cond::Eq, error, failure(ENOENT), gone);
-    count(code, Loss::Insert);
+    count(code, dropped);
     code.bind(gone);
 }
 

@@ -210,7 +210,8 @@ impl Selector<'_> {
             return self.code.bind(lost);
         }
         let key = self.key(id, keys);
-        self.with_map(id, |this, map| remove(&mut this.code, map, key));
+        let dropped = self.dropped(id);
+        self.with_map(id, |this, map| remove(&mut this.code, map, key, dropped));
         self.forget_elements(id);
     }
 }

@@ -6,6 +6,7 @@ mod context;
 mod control;
 mod elements;
 mod globals;
+mod locks;
 mod output;
 mod scans;
 mod scratch;
@@ -101,7 +102,8 @@ fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Di
 enum RoutineKey {
     Claim,
     Send,
-    Raise,
+    Wait,
+    Raise(GlobalId),
     Compare { words: u32 },
     Digits { radix: i64, upper: bool },
     Find(GlobalId, KeyMask),
@@ -148,6 +150,10 @@ struct Selector<'a> {
 
     gate: Var,
     gate_in_scratch: bool,
+    /// Points to the word of the lock that is held.
+    lock_word: Var,
+    holds_lock: bool,
+    lock_holders: IndexVec<BlockId, bool>,
     storage: IndexVec<Value, Option<Storage>>,
     known: Known,
     known_at_ends: IndexVec<BlockId, Known>,
@@ -169,7 +175,7 @@ impl<'a> Selector<'a> {
     ) -> Selector<'a> {
         let function = &unit.function;
         let (mut code, [context]) = Code::new();
-        let [leave, release, stop, stop_and_release] = code.labels();
+        let exits = Exits::new(&mut code);
         let batch = Batch::of(function, flow);
         let mut scratch_arena = Arena::default();
         scratch_arena.take(scratch::HEADER_SIZE + batch.capacity, 0, Position::MAX, u32::MAX);
@@ -188,8 +194,11 @@ impl<'a> Selector<'a> {
             captures: FxHashMap::default(),
             frame: Frame::new(context, code.var()),
             gate: code.var(),
+            lock_word: code.var(),
+            holds_lock: false,
+            lock_holders: locks::holders(function),
             code,
-            exits: Exits { leave, release, stop, stop_and_release },
+            exits,
             nests: Vec::new(),
             block: BlockId(0),
             position: 0,
@@ -219,6 +228,8 @@ impl<'a> Selector<'a> {
             Op::Pack(recipe) => self.pack(recipe, &inst.args, inst.results[0]),
             Op::Emit(recipe) => self.emit(recipe, &inst.args),
             Op::Fail(recipe) => self.fail(recipe, &inst.args),
+            Op::Lock(lock) => self.lock(lock, inst),
+            Op::Unlock(_) => self.unlock(),
             _ => match inst.op.global() {
                 Some(global) => self.global_operation(global, inst)?,
                 None => return Err(self.fault(&format!("{:?} in a kernel handler", inst.op))),
@@ -257,7 +268,7 @@ impl<'a> Selector<'a> {
             self.routines.complete(routine, code.assemble());
         }
         let Joined { code, mut spans, subprograms } = self.routines.join(self.code.assemble())?;
-        let Unit { function, kind, attach } = self.unit;
+        let Unit { function, kind, attach, .. } = self.unit;
         spans
             .iter_mut()
             .filter(|span| **span == Span::default())
@@ -270,6 +281,16 @@ impl<'a> Selector<'a> {
             spans,
             subprograms,
         })
+    }
+
+    /// The count of this unit's runs that were lost so.
+    fn losses(&self, loss: Loss) -> Address {
+        control(abi::loss_offset(self.module, self.unit.subject, loss))
+    }
+
+    /// The count of a global's dropped updates.
+    fn dropped(&self, global: GlobalId) -> Address {
+        control(abi::dropped_offset(self.module, global))
     }
 
     fn refusal(&self, message: String) -> Diagnostic {
@@ -286,6 +307,6 @@ fn control(offset: u32) -> Address {
     Address::in_map(Maps::CONTROL, offset)
 }
 
-fn count(code: &mut Code, loss: Loss) {
-    code.atomic(Atomic::Add, control(loss.offset()), 1);
+fn count(code: &mut Code, counter: Address) {
+    code.atomic(Atomic::Add, counter, 1);
 }

@@ -1,7 +1,7 @@
 //! Terms, and their way to userspace.
 
 use rtap_asm::{Alu, Cond, Helper, Size};
-use rtap_ir::abi::{self, Loss, TermLayout};
+use rtap_ir::abi::{self, TermLayout};
 use rtap_ir::{BlockId, Function, FunctionId, IndexVec, Op, Type, Value};
 
 use super::scratch::{HEADER_SIZE, PENDING};
@@ -162,7 +162,7 @@ impl Selector<'_> {
             code.bind(quiet);
             let status = code.call(Helper::RingbufOutput, args![ring, record, length, flags]);
             code.branch(Cond::Eq, status, 0, sent);
-            count(&mut code, Loss::Ring);
+            count(&mut code, control(abi::LOST_EVENTS));
             code.bind(sent);
             code.ret(0);
             code

@@ -108,10 +108,10 @@ impl Selector<'_> {
     /// The state is the key to match.
     pub(super) fn delete_all(&mut self, id: GlobalId, mask: KeyMask, keys: &[Value]) {
         let global = &self.module[id];
-        let routine = self.routine(RoutineKey::Remove(id, mask), "remove", |_| {
+        let routine = self.routine(RoutineKey::Remove(id, mask), "remove", |this| {
             let mut visit = Visit::new();
             visit.require(global, mask, visit.state);
-            remove(&mut visit.code, visit.map, visit.key);
+            remove(&mut visit.code, visit.map, visit.key, this.dropped(id));
             visit.finish()
         });
         let state = (!keys.is_empty()).then(|| self.temporary_in_scratch(global.key_size()));

@@ -2,7 +2,7 @@
 
 use rtap_asm::{Alu, Cond, Helper, Size};
 use rtap_ir::abi::Loss;
-use rtap_ir::{BlockId, Function, IndexVec};
+use rtap_ir::{BlockId, Function, IndexVec, Op};
 
 use super::{RoutineKey, Selector};
 use crate::code::{Address, Code, args};
@@ -20,7 +20,8 @@ pub const WORK: u32 = 24;
 pub const RESUME: u32 = 32;
 pub const HEADER_SIZE: u32 = 40;
 
-/// Which blocks hold a slot, given those that use one: from a first use to the last one.
+/// Which blocks hold a slot, given those that use one: from a first use to the last one. A run that
+/// finds none must not have done anything, so an earlier effect counts as a use.
 pub fn holders(
     function: &Function,
     flow: &Flow,
@@ -34,7 +35,11 @@ pub fn holders(
     let mut holders = users.clone();
     for (index, from) in flow.predecessors.iter_enumerated() {
         let inherited = from.iter().any(|from| holders[*from]);
-        holders[index] |= needed[index] && inherited;
+        let has_effect = function[index]
+            .insts
+            .iter()
+            .any(|inst| inst.op.writes() || matches!(inst.op, Op::Lock(_) | Op::Emit(_)));
+        holders[index] |= needed[index] && (inherited || has_effect);
     }
     holders
 }
@@ -67,7 +72,7 @@ impl Selector<'_> {
                 code.branch(Cond::Eq, held, 0, claimed);
             }
             code.bind(none);
-            super::count(&mut code, Loss::Scratch);
+            super::count(&mut code, this.losses(Loss::Scratch));
             code.ret(0);
             code.bind(claimed);
             code.store(slot.at(PENDING), 0);

@@ -1,8 +1,8 @@
 //! Lowers `@entry(value)`, and parameters in a return probe: a second handler, on the function's
 //! entry, keeps the value in a hidden array until the same call returns.
 
-use rtap_ir::abi::{Loss, ProbeKind};
-use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Terminator, Type, Value};
+use rtap_ir::abi::ProbeKind;
+use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Type, Value};
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Name, TypeName};
 
@@ -81,8 +81,11 @@ impl Lowerer<'_, '_> {
 
     fn saved_array(&mut self, key: SavedKey, value: &Typed) -> GlobalId {
         let id = *self.globals.saved.entry(key).or_insert_with(|| {
-            let name =
-                Name { text: format!("__entry{}", self.globals.all.len()).into(), span: key.span };
+            let name = Name {
+                text: format!("{}entry{}", super::globals::RELAXED_PREFIX, self.globals.all.len())
+                    .into(),
+                span: key.span,
+            };
             let keys = vec![self.types.known(TypeName::Long, key.span); key.keys];
             let mut array = InferredGlobal::new(name, keys, value.ty);
             // Calls that never return must not fill it.
@@ -120,8 +123,7 @@ impl Lowerer<'_, '_> {
         vec![place, builder.immediate(BinaryOp::Sub, stack, popped)]
     }
 
-    /// Takes the saved values out of their arrays. A return whose entry was not seen is counted, and
-    /// goes no further.
+    /// Takes the saved values out of their arrays. A return whose entry was not seen is skipped.
     pub(super) fn restore_saved_values(&mut self) {
         let values = std::mem::take(&mut self.body.saving.values);
         if values.is_empty() {
@@ -131,10 +133,7 @@ impl Lowerer<'_, '_> {
         let mask = KeyMask::all(keys.len());
         for (span, id, local) in values {
             let present = self.build().value(Op::Contains(id, mask), &keys, Type::Long);
-            self.unless(present, |this| {
-                this.build().fixed(Intrinsic::Lose, Loss::Entry as i64);
-                this.leave(Terminator::Return(None));
-            });
+            self.build().intrinsic(Intrinsic::Expect, &[present]);
             let value = self.load_element(id, &keys, span);
             self.set(local, &value);
             self.build().emit(Op::Delete(id, mask), &keys, &[]);

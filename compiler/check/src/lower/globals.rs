@@ -16,6 +16,9 @@ const MAX_KEYS: usize = 16;
 /// A scalar of the stdlib whose name starts so is fresh in each run of a handler.
 const PER_RUN_PREFIX: &str = "__run_";
 
+/// An array of the stdlib whose name starts so is [`Global::relaxed`].
+pub const RELAXED_PREFIX: &str = "__relaxed_";
+
 /// The globals that the script has used so far.
 #[derive(Default)]
 pub struct Globals {
@@ -88,6 +91,7 @@ impl InferredGlobal {
             wraps: self.wraps && !self.keys.is_empty(),
             keys: self.keys.iter().map(|&key| types.final_type(key)).collect(),
             ambiguous_keys: false,
+            relaxed: !self.in_script && self.name.text.starts_with(RELAXED_PREFIX),
             home: if per_run { Home::Run } else { Home::User },
         }
     }

@@ -361,10 +361,11 @@ impl Parser {
             return Ok(true);
         }
         let home = if line.eat("fresh ") { Home::Run } else { Home::User };
+        let relaxed = line.eat("relaxed ");
         if !line.eat("global ") {
             return Ok(false);
         }
-        let mut global = Global { home, ..Global::counter(line.word()) };
+        let mut global = Global { home, relaxed, ..Global::counter(line.word()) };
         global.wraps = line.eat("%");
         if line.eat("[") {
             global.keys = line.list(";", Line::ty)?;
@@ -417,7 +418,8 @@ impl Parser {
                     header.sites()?.into_iter().map(event).collect::<Result<Vec<_>, _>>()?;
                 (ProgramKind::of(&events[0], false), Attach::Events(events))
             };
-            units.push(Unit { function, kind, attach });
+            let subject = intern(&mut module.subjects, vec![function.span]);
+            units.push(Unit { function, subject, kind, attach });
             return Ok(Owner::Unit(units.len() - 1));
         }
         function.library = header.eat("library");
@@ -511,15 +513,27 @@ impl Parser {
         Ok((op(callee), line.bracketed(["(", ")"], Line::value)?))
     }
 
+    fn global(&self, line: &mut Line<'_>) -> Parsed<GlobalId> {
+        let name = line.word();
+        let id = self.draft.module.globals.position(|global| global.name == name);
+        id.ok_or_else(|| format!("there is no global `{name}`"))
+    }
+
+    /// The lock of the globals that are listed. The first mention says whether it goes by a key.
+    fn lock(&mut self, line: &mut Line<'_>) -> Parsed<LockId> {
+        let globals = line.bracketed(["(", ")"], |line| self.global(line))?;
+        let locks = &mut self.draft.module.locks;
+        let known = locks.position(|lock| lock.globals == globals);
+        Ok(known.unwrap_or_else(|| locks.push(Lock { globals, by_key: !line.is_over() })))
+    }
+
     /// An operation on a global, with the keys that are given.
     fn element(
         &self,
         line: &mut Line<'_>,
         op: impl FnOnce(GlobalId, KeyMask) -> Op,
     ) -> Parsed<(Op, Vec<Value>)> {
-        let name = line.word();
-        let id = self.draft.module.globals.position(|global| global.name == name);
-        let id = id.ok_or_else(|| format!("there is no global `{name}`"))?;
+        let id = self.global(line)?;
         let keys = line.bracketed(["[", "]"], |line| {
             if line.eat("*") { Ok(None) } else { line.value().map(Some) }
         })?;
@@ -579,6 +593,8 @@ impl Parser {
                     walk.and_then(|walk| walk.op.global()).ok_or("no walk makes this cursor")?;
                 return Ok((Op::Step(id), vec![cursor]));
             }
+            "lock" => Op::Lock(self.lock(line)?),
+            "unlock" => Op::Unlock(self.lock(line)?),
             "concat" => Op::Concat,
             "symbol" => Op::Symbol(intern(&mut self.draft.module.symbols, line.kernel_address()?)),
             "format" => Op::Format(line.format()?),

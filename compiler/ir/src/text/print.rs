@@ -110,6 +110,9 @@ impl Display for Global {
         if f.alternate() && self.home == Home::Run {
             f.write_str("fresh ")?;
         }
+        if f.alternate() && self.relaxed {
+            f.write_str("relaxed ")?;
+        }
         write!(f, "global {}{}", self.name, if self.wraps { "%" } else { "" })?;
         if !self.keys.is_empty() {
             let declared = if self.sized && f.alternate() { "declared " } else { "" };
@@ -319,6 +322,9 @@ fn terminator(terminator: &Terminator, module: &Module) -> String {
 
 fn operation(inst: &Inst, module: &Module) -> String {
     let args = list(&inst.args);
+    let members = |lock: crate::LockId| {
+        format!("({})", list(module.locks[lock].globals.iter().map(|&id| &module[id].name)))
+    };
     let element = |verb: &str| {
         let Some(global) = inst.op.global().map(|id| &module[id]) else { return String::new() };
         let KeyMask(mask) = inst.op.keys(global.keys.len());
@@ -350,6 +356,8 @@ fn operation(inst: &Inst, module: &Module) -> String {
         Op::Walk(.., None) => element("walk"),
         Op::Walk(.., Some(order)) => element(&format!("walk by {order}")),
         Op::Step(_) => format!("step {args}"),
+        Op::Lock(lock) => format!("lock {} {args}", members(*lock)),
+        Op::Unlock(lock) => format!("unlock {}", members(*lock)),
         Op::Call(callee) => format!("call {}({args})", name(*callee, module)),
         Op::Format(format) => format!("format {} {args}", Quoted(&format.source())),
         Op::Print(format) => format!("print {} {args}", Quoted(&format.source())),

@@ -11,6 +11,7 @@ mod recipes;
 
 pub use bounds::infer_bounds;
 use deferral::Deferral;
+pub(crate) use deferral::is_output;
 use recipes::Recipes;
 use rtap_diagnostic::{Errors, refuse};
 use rtap_ir::{Draft, Function, Handler, Op};

@@ -4,7 +4,6 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use rtap_ir::MapRole;
-use rtap_ir::abi::Loss;
 
 use super::Source;
 use crate::load::{Maps, Ring};
@@ -82,7 +81,7 @@ impl Source for Records {
         self.next = self.run_batch(script);
         // A session that goes on is told that its output has gaps. The count comes at the end.
         match self.overflow {
-            Overflow::None if script.lost(Loss::Ring) > 0 => self.overflow = Overflow::Since(now),
+            Overflow::None if script.has_lost_events() => self.overflow = Overflow::Since(now),
             Overflow::Since(start) if now - start >= OVERFLOW_NOTICE => {
                 self.overflow = Overflow::Announced;
                 script.outbox().loss("the ring has filled up, so the output has gaps");

@@ -2,11 +2,12 @@
 
 use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::abi::GATE_FIRST_SWITCH;
-use rtap_ir::builder::{Definitions, definitions};
 use rtap_ir::{
-    Attach, Change, Draft, Event, Function, Global, GlobalId, Holds, Home, IndexVec, Intrinsic,
-    KeyMask, Module, Op, Span, Terminator, Trigger, Type, Unit, Value,
+    Attach, Change, Draft, Event, Function, Global, GlobalId, Holds, Home, IndexVec, KeyMask, Op,
+    Span, Trigger, Type,
 };
+
+use super::uses::{Uses, survey};
 
 /// A larger value is shared between the CPUs, as per-CPU memory is scarce in tracing contexts.
 const MOST_PER_CPU_WORDS: usize = 8;
@@ -15,48 +16,45 @@ const MOST_PER_CPU_ELEMENTS: u32 = 65_536;
 /// Indexing small keys doubles an array's maps, and a program can use only 64.
 const MOST_INDEXED: usize = 4;
 
+/// How the userspace blocks use a global.
 #[derive(Clone, Default)]
-struct Uses {
-    in_kernel: bool,
-    /// Where a kernel handler reads or deletes it.
-    inspected: Option<Span>,
-    deleted: bool,
-    changes: Vec<Change>,
-    /// A kernel handler carries on after finding it full.
-    caught: bool,
-    /// Some use is not of the current thread's element, from a context that is the thread's own.
-    across_threads: bool,
-    in_userspace: bool,
-    written_in_userspace: bool,
+struct BlockUses {
+    used: bool,
+    written: bool,
     while_tracing: bool,
     cleared_while_tracing: bool,
 }
 
 pub fn place_globals(Draft { module, units, blocks, .. }: &mut Draft) -> Result<(), Errors> {
     let mut uses = module.per_global(Uses::default());
-    units.iter().for_each(|unit| survey_kernel(unit, module, &mut uses));
+    for unit in &*units {
+        let by_thread = match &unit.attach {
+            Attach::Events(events) => events.iter().all(Event::is_by_thread),
+            Attach::Slots { .. } => true,
+        };
+        survey(&unit.function, by_thread, module, &mut uses);
+    }
+    let mut by_blocks = module.per_global(BlockUses::default());
     for timers in [false, true] {
         let roots =
             blocks.iter().filter(|block| matches!(block.trigger, Trigger::Timer { .. }) == timers);
         for id in module.reachable(roots.map(|block| block.function)) {
-            survey_userspace(&module[id], timers, &mut uses);
+            survey_userspace(&module[id], timers, &mut by_blocks);
         }
     }
     let (mut slots, mut switches) = (0.., GATE_FIRST_SWITCH..64);
     let mut indexed = 0..MOST_INDEXED;
     let mut errors = Vec::new();
-    for (global, uses) in module.globals.iter_mut().zip(uses) {
-        if !uses.in_kernel {
+    for ((global, uses), blocks) in module.globals.iter_mut().zip(uses).zip(by_blocks) {
+        if !uses.is_used() {
             continue;
         }
         let term_keys = global.has_term_keys();
         let number = global.keys.is_empty() && global.holds == Holds::Value(Type::Long);
         let additive = !uses.deleted && !uses.changes.contains(&Change::Store);
         let exact = global.sized && (global.wraps || uses.caught) && !term_keys;
-        global.home = match uses.changes.as_slice() {
-            &[change]
-                if uses.inspected.is_none() && !exact && !(number && change == Change::Store) =>
-            {
+        global.home = match uses.only_change() {
+            Some(change) if !(exact || (number && change == Change::Store)) => {
                 let large = global.wraps
                     || (global.sized && global.capacity > MOST_PER_CPU_ELEMENTS)
                     || global.statistics().is_some_and(|all| all.words() > MOST_PER_CPU_WORDS);
@@ -66,24 +64,25 @@ pub fn place_globals(Draft { module, units, blocks, .. }: &mut Draft) -> Result<
                 Home::Changes {
                     change,
                     // Many terms may spell one key, so the runtime merges them as it goes.
-                    epochs: uses.while_tracing || term_keys,
+                    epochs: blocks.while_tracing || term_keys,
                     per_cpu,
                     small_keys: by_number && indexed.next().is_some(),
                 }
             }
             _ if number => Home::Slot { index: slots.next().unwrap_or_default(), additive },
             _ if global.keys == [Type::Long]
-                && !(uses.across_threads || uses.in_userspace || global.sized) =>
+                && uses.is_by_thread(1)
+                && !(blocks.used || global.sized) =>
             {
                 Home::Task
             }
             _ => Home::Shared {
-                switch: uses.cleared_while_tracing.then(|| switches.next()).flatten(),
+                switch: blocks.cleared_while_tracing.then(|| switches.next()).flatten(),
                 additive,
             },
         };
         if let Home::Shared { switch, .. } = global.home {
-            if switch.is_none() && uses.cleared_while_tracing {
+            if switch.is_none() && blocks.cleared_while_tracing {
                 errors.push(
                     Diagnostic::error(
                         "more than 62 arrays are read by kernel handlers and cleared by timers",
@@ -91,8 +90,8 @@ pub fn place_globals(Draft { module, units, blocks, .. }: &mut Draft) -> Result<
                     .at(global.span),
                 );
             }
-            if global.ambiguous_keys || (term_keys && uses.written_in_userspace) {
-                errors.push(remote_key_error(global, uses.inspected));
+            if global.ambiguous_keys || (term_keys && blocks.written) {
+                errors.push(remote_key_error(global, uses.read));
             }
         }
     }
@@ -115,54 +114,16 @@ fn remote_key_error(global: &Global, inspected: Option<Span>) -> Diagnostic {
         .note("or key it by the address, and name that when you print it")
 }
 
-fn survey_kernel(unit: &Unit, module: &Module, uses: &mut IndexVec<GlobalId, Uses>) {
-    let function = &unit.function;
-    let (counts, definitions) = (function.use_counts(), definitions(function));
-    let own_context = match &unit.attach {
-        Attach::Events(events) => events.iter().all(Event::is_by_thread),
-        Attach::Slots { .. } => true,
-    };
-    for block in &function.blocks {
-        for inst in &block.insts {
-            let Some(id) = inst.op.global() else { continue };
-            let uses = &mut uses[id];
-            let change = match inst.op {
-                Op::Store(_) => Some(Change::Store),
-                Op::Add(_) => Some(Change::Add),
-                Op::Sample(_) => Some(Change::Sample),
-                _ => None,
-            };
-            uses.in_kernel = true;
-            uses.deleted |= matches!(inst.op, Op::Delete(..));
-            if change.is_none() || inst.results.get(1).is_some_and(|previous| counts[*previous] > 0)
-            {
-                uses.inspected.get_or_insert(inst.span);
-            }
-            uses.changes.extend(change.filter(|change| !uses.changes.contains(change)));
-            if let Terminator::Branch { condition, otherwise, .. } = &block.terminator
-                && change.is_some()
-                && inst.results[0] == *condition
-            {
-                uses.caught |=
-                    !function[otherwise.to].insts.iter().any(|inst| matches!(inst.op, Op::Fail(_)));
-            }
-            let one_key = inst.op.keys(module[id].keys.len()) == KeyMask(1)
-                && !matches!(inst.op, Op::Walk(..));
-            uses.across_threads |= !(own_context && one_key && is_tid(inst.args[0], &definitions));
-        }
-    }
-}
-
-fn is_tid(value: Value, definitions: &Definitions<'_>) -> bool {
-    definitions[value].is_some_and(|inst| inst.op == Op::Intrinsic(Intrinsic::Tid))
-}
-
-fn survey_userspace(function: &Function, while_tracing: bool, uses: &mut IndexVec<GlobalId, Uses>) {
+fn survey_userspace(
+    function: &Function,
+    while_tracing: bool,
+    uses: &mut IndexVec<GlobalId, BlockUses>,
+) {
     for inst in function.insts() {
         let Some(id) = inst.op.global() else { continue };
         let uses = &mut uses[id];
-        uses.in_userspace = true;
-        uses.written_in_userspace |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
+        uses.used = true;
+        uses.written |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
         uses.while_tracing |= while_tracing;
         uses.cleared_while_tracing |=
             while_tracing && matches!(inst.op, Op::Delete(_, KeyMask::NONE));

@@ -1,0 +1,143 @@
+//! Taking and releasing a lock.
+//!
+//! A lock is a word of the control block: 0, or its owner's CPU plus 1. A run that finds its own CPU
+//! there has interrupted the owner, which cannot go on before it does, so it gives up at once.
+
+use rtap_asm::{Alu, Cond, Helper, Routine};
+use rtap_ir::{BlockId, Function, IndexVec, Inst, LockId, Op, ProgramKind, Terminator, abi};
+
+use super::scratch::{GATE, PENDING};
+use super::{RoutineKey, Selector, control};
+use crate::code::{Code, args};
+
+/// An owner that runs needs microseconds. This is for one whose virtual CPU the host has taken away.
+const PATIENCE_NANOSECONDS: u32 = 200_000_000;
+/// The most turns that `bpf_loop` makes. Each reads the clock, so they outlast the patience.
+const MAX_TURNS: u32 = 1 << 23;
+/// 2^64 divided by the golden ratio: the top bits of its multiples differ for keys that are close.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+// What a waiting run keeps on its stack.
+const WORD: u32 = 0;
+const OWNER: u32 = 8;
+const DEADLINE: u32 = 16;
+const TAKEN: u32 = 24;
+
+/// Whether each block starts with a lock held.
+pub fn holders(function: &Function) -> IndexVec<BlockId, bool> {
+    let mut holders = function.per_block(false);
+    for (id, block) in function.blocks.iter_enumerated() {
+        let last = block.insts.iter().rfind(|inst| matches!(inst.op, Op::Lock(_) | Op::Unlock(_)));
+        match (last.map(|inst| &inst.op), &block.terminator) {
+            (Some(Op::Lock(_)), Terminator::Branch { then, .. }) => holders[then.to] = true,
+            (None, terminator) if holders[id] => {
+                terminator.successors().for_each(|to| holders[to] = true)
+            }
+            _ => {}
+        }
+    }
+    holders
+}
+
+impl Selector<'_> {
+    pub(super) fn lock(&mut self, lock: LockId, inst: &Inst) {
+        let mut word = control(abi::lock_offset(self.module, lock));
+        if let [key] = inst.args[..] {
+            let key = self.long(key);
+            let hash = self.code.alu(Alu::Mul, key, SPREAD as i64);
+            let stripe = self.code.alu(Alu::Rsh, hash, 64 - abi::STRIPE_BITS);
+            let offset = self.code.alu(Alu::Lsh, stripe, abi::CACHE_LINE.ilog2());
+            word = self.code.index(word, offset);
+        }
+        let (word_var, [taken, refused, end]) = (self.lock_word, self.code.labels());
+        self.code.set(word_var, word);
+        self.set_preemption(false);
+        let cpu = self.code.query(Helper::GetSmpProcessorId, args![]);
+        let own = self.code.alu(Alu::Add, cpu, 1);
+        let owner = self.code.compare_exchange(word_var.at(0), 0.into(), own);
+        self.code.branch(Cond::Eq, owner, 0, taken);
+        self.code.branch(Cond::Eq, owner, own, refused);
+        let wait = self.routine(RoutineKey::Wait, "wait", |this| {
+            wait(this.add_routine("try_lock", try_lock()))
+        });
+        let got = self.code.call_routine(wait, args![word_var, own]);
+        self.code.branch(Cond::Ne, got, 0, taken);
+
+        self.code.bind(refused);
+        self.set_preemption(true);
+        let ok = self.code.copy_of(0);
+        self.code.jump(end);
+        self.code.bind(taken);
+        // Epochs must come in the order of the runs, or an older store could replace a newer one.
+        self.code.load_into(self.gate, control(abi::GATE));
+        if self.gate_in_scratch && self.holds_scratch(self.block) {
+            self.code.store(self.frame.scratch.at(GATE), self.gate);
+        }
+        self.code.set(ok, 1);
+        self.code.bind(end);
+        self.define(inst.results[0], ok);
+        self.known.forget_all_elements();
+    }
+
+    /// Sends the run's output first, so that the ring has the order of the runs.
+    pub(super) fn unlock(&mut self) {
+        if self.holds_scratch(self.block) && self.batch.capacity > 0 {
+            self.flush();
+            self.code.store(self.frame.scratch.at(PENDING), 0);
+        }
+        self.release_lock();
+        self.holds_lock = false;
+        self.known.forget_all_elements();
+    }
+
+    /// A plain store does, as x86-64 keeps it behind all that came before.
+    pub(super) fn release_lock(&mut self) {
+        self.code.store(self.lock_word.at(0), 0);
+        self.set_preemption(true);
+    }
+
+    /// A preempted owner would keep every other run waiting.
+    fn set_preemption(&mut self, allowed: bool) {
+        let is_never_preempted =
+            matches!(self.unit.kind, ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent);
+        if let Some(guard) = self.module.features.preemption_guard.filter(|_| !is_never_preempted) {
+            self.code.call_kernel(if allowed { guard.enable } else { guard.disable });
+        }
+    }
+}
+
+/// `(word, own) -> taken`
+fn wait(try_lock: Routine) -> Code {
+    let (mut code, [word, own]) = Code::new();
+    let state = code.local(TAKEN + 8);
+    code.store(state + WORD, word);
+    code.store(state + OWNER, own);
+    code.store(state + TAKEN, 0);
+    let now = code.call(Helper::KtimeGetNs, args![]);
+    let deadline = code.alu(Alu::Add, now, PATIENCE_NANOSECONDS);
+    code.store(state + DEADLINE, deadline);
+    code.call(Helper::Loop, args![MAX_TURNS, try_lock, state, 0]);
+    let taken = code.load(state + TAKEN);
+    code.ret(taken);
+    code
+}
+
+/// A callback of `bpf_loop`. It reads before it writes, which leaves the cache line to the owner.
+fn try_lock() -> Code {
+    let (mut code, [_turn, state]) = Code::new();
+    let (word, [busy, stop]) = (code.load(state.at(WORD)), code.labels());
+    let owner = code.load(word.at(0));
+    code.branch(Cond::Ne, owner, 0, busy);
+    let own = code.load(state.at(OWNER));
+    let owner = code.compare_exchange(word.at(0), 0.into(), own.into());
+    code.branch(Cond::Ne, owner, 0, busy);
+    code.store(state.at(TAKEN), 1);
+    code.jump(stop);
+    code.bind(busy);
+    let (now, deadline) = (code.call(Helper::KtimeGetNs, args![]), code.load(state.at(DEADLINE)));
+    code.branch(Cond::Ge, now, deadline, stop);
+    code.ret(0);
+    code.bind(stop);
+    code.ret(1);
+    code
+}
