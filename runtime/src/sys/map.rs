@@ -63,6 +63,16 @@ fn found(result: io::Result<i64>) -> io::Result<bool> {
     }
 }
 
+/// Makes a call on elements. Until it returns, the kernel skips every kprobe's and perf event's
+/// program on this CPU, even if another task has preempted the caller.
+///
+/// # Safety
+/// As for [`call`].
+unsafe fn access(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i64> {
+    // SAFETY: the caller vouches for it.
+    super::process::unpreempted(|| unsafe { call(command, attr) })
+}
+
 impl Map {
     pub fn create(spec: &MapSpec<'_>) -> io::Result<Map> {
         let value_size = match spec.kind {
@@ -115,7 +125,7 @@ impl Map {
         assert_eq!(value.len(), self.value_size);
         let mut attr = self.element(key, value.as_mut_ptr() as u64);
         // SAFETY: both buffers have the map's sizes.
-        found(unsafe { call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, &mut attr) })
+        found(unsafe { access(bpf_cmd::BPF_MAP_LOOKUP_ELEM, &mut attr) })
     }
 
     /// As [`Map::lookup`], and removes the element from a hash map in the same step.
@@ -123,7 +133,7 @@ impl Map {
         assert_eq!(value.len(), self.value_size);
         let mut attr = self.element(key, value.as_mut_ptr() as u64);
         // SAFETY: both buffers have the map's sizes.
-        found(unsafe { call(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, &mut attr) })
+        found(unsafe { access(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, &mut attr) })
     }
 
     pub fn update(&self, key: &[u8], value: &[u8], update: Update) -> io::Result<()> {
@@ -131,13 +141,13 @@ impl Map {
         let mut attr = self.element(key, address(value));
         attr.__bindgen_anon_2.flags = update as u64;
         // SAFETY: both buffers have the map's sizes.
-        unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr).map(drop) }
+        unsafe { access(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr).map(drop) }
     }
 
     /// Says whether the element was there.
     pub fn delete(&self, key: &[u8]) -> io::Result<bool> {
         // SAFETY: the key has the map's size.
-        found(unsafe { call(bpf_cmd::BPF_MAP_DELETE_ELEM, &mut self.element(key, 0)) })
+        found(unsafe { access(bpf_cmd::BPF_MAP_DELETE_ELEM, &mut self.element(key, 0)) })
     }
 
     /// Visits each key and value, a batch to a call. With `remove`, that empties a hash map.
@@ -162,7 +172,7 @@ impl Map {
             attr.batch.values = values.as_mut_ptr() as u64;
             attr.batch.count = room as u32;
             // SAFETY: both buffers have room for `count` items, and a position is at most a key.
-            let more = match found(unsafe { call(command, &mut attr) }) {
+            let more = match found(unsafe { access(command, &mut attr) }) {
                 // A bucket comes whole or not at all.
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                     room *= 2;

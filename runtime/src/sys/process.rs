@@ -135,6 +135,19 @@ pub fn raise_priority() {
     set_policy(libc::SCHED_FIFO, 1);
 }
 
+/// Does short work that no ordinary thread can preempt, if that is allowed.
+pub fn unpreempted<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: it takes no pointers.
+    let policy = unsafe { libc::sched_getscheduler(0) };
+    if ![libc::SCHED_OTHER, libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&policy) {
+        return work();
+    }
+    raise_priority();
+    let result = work();
+    set_policy(policy, 0);
+    result
+}
+
 /// Does long work without starving other threads, whatever the calling thread's priority.
 pub fn at_normal_priority<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: it takes no pointers.
