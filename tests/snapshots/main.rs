@@ -111,7 +111,7 @@ fn the_ir_of_real_scripts_parses() {
     scripts.extend(cases(include_str!("passes.cases")).map(|(_, text)| text.into()));
     assert!(scripts.len() > 24);
     let without_homes = |draft: &rtap_ir::Draft| -> Vec<String> {
-        let line = |line: &str| match line.starts_with("global") {
+        let line = |line: &str| match line.trim_start_matches("relaxed ").starts_with("global") {
             true => line.split("  # ").take(1).collect(),
             false => line.into(),
         };

@@ -55,7 +55,8 @@ fn take_expectations(function: &mut Function) -> Option<(BlockId, Value)> {
     let mut all = None;
     for mut inst in std::mem::take(&mut function[home].insts) {
         if is_expectation(&inst) {
-            inst.args.push(all.unwrap_or(inst.args[0]));
+            let Some(earlier) = all.replace(inst.args[0]) else { continue };
+            inst.args.push(earlier);
             (inst.op, inst.results) =
                 (Op::Binary(BinaryOp::And), vec![function.add_value(rtap_ir::Type::Long)]);
             all = Some(inst.results[0]);
