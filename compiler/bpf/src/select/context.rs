@@ -110,7 +110,7 @@ impl Selector<'_> {
             I::Lose => {
                 let loss = Loss::ALL.get(self.fixed(args[0])? as usize);
                 let loss = *loss.ok_or_else(|| self.fault("no such loss"))?;
-                let subject = SubjectId(self.fixed(args[1])? as u32);
+                let subject = SubjectId(self.fixed(args[1])?);
                 if subject >= self.module.subjects.next_idx() {
                     return Err(self.fault("no such subject"));
                 }
