@@ -202,6 +202,7 @@ pub enum MapKind {
 pub struct BpfProgram {
     /// The probe point of its first handler, for messages.
     pub name: String,
+    pub subject: crate::SubjectId,
     pub kind: ProgramKind,
     pub attach: Attach,
     pub code: Vec<Instruction>,

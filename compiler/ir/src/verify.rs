@@ -137,6 +137,9 @@ impl Verifier<'_> {
 
     fn blocks(&self) -> Result<(), String> {
         for (id, block) in self.function.blocks.iter_enumerated() {
+            if block.insts.iter().rev().skip(1).any(|inst| matches!(inst.op, Op::Lock(_))) {
+                return Err("a lock does not end its block".into());
+            }
             for inst in &block.insts {
                 let shown = || text::instruction(inst, self.function, self.module);
                 if !self.is_allowed(&inst.op) {

@@ -15,7 +15,7 @@ use std::sync::{Mutex, mpsc};
 
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, PerfEvent, ProgramKind};
+use rtap_ir::{Attach, BpfProgram, Event, PerfEvent, ProgramKind, SubjectId};
 use rustc_hash::FxHashMap;
 
 use crate::load::{Form, Handlers};
@@ -53,6 +53,8 @@ pub(crate) fn first_form(handler: &BpfProgram, program: &rtap_ir::Program) -> Fo
 #[derive(Default)]
 pub(crate) struct Links {
     kprobes: Vec<OwnedFd>,
+    /// Whose each of them is.
+    kprobe_subjects: Vec<SubjectId>,
     syscalls: Vec<OwnedFd>,
     others: Vec<OwnedFd>,
     sites: usize,
@@ -133,6 +135,7 @@ impl<'p> Attacher<'p, '_> {
             }
             self.advance(count)?;
         }
+        self.links.kprobe_subjects.resize(self.links.kprobes.len(), handler.subject);
         Ok(())
     }
 
@@ -308,8 +311,8 @@ impl Links {
         self.sites
     }
 
-    pub(crate) fn kprobes(&self) -> impl Iterator<Item = &OwnedFd> {
-        self.kprobes.iter()
+    pub(crate) fn kprobes(&self) -> impl Iterator<Item = (SubjectId, &OwnedFd)> {
+        self.kprobe_subjects.iter().copied().zip(&self.kprobes)
     }
 
     pub fn detach(mut self, reporter: &mut dyn Reporter) {

@@ -7,7 +7,7 @@ use aya_obj::generated::bpf_attach_type::*;
 use aya_obj::generated::bpf_prog_type::*;
 use aya_obj::generated::{bpf_func_info, bpf_line_info};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind};
+use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind, SubjectId};
 
 use super::{Maps, types};
 use crate::machine::{obstacles, snippet};
@@ -76,8 +76,10 @@ impl<'a> Handlers<'a> {
         Ok(loaded)
     }
 
-    pub(crate) fn loaded(&self) -> impl Iterator<Item = &OwnedFd> {
-        self.handlers.iter().flat_map(|handler| handler.forms.iter().flatten().flatten())
+    pub(crate) fn loaded(&self) -> impl Iterator<Item = (SubjectId, &OwnedFd)> {
+        self.program.object.programs.iter().zip(&self.handlers).flat_map(|(code, handler)| {
+            handler.forms.iter().flatten().flatten().map(|fd| (code.subject, fd))
+        })
     }
 
     pub(crate) fn get(

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rtap_diagnostic::Sources;
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::{MissedCounters, Program, Span};
+use rtap_ir::{IndexVec, MissedCounters, Program, Span, SubjectId};
 
 use crate::Reporter;
 use crate::attach::Links;
@@ -13,14 +13,26 @@ use crate::load::{Control, Handlers};
 use crate::machine::{self, KernelMemory};
 use crate::sys::{bpf, link};
 
-/// The hits that the kernel says it has skipped so far.
-pub(crate) fn missed(handlers: &Handlers<'_>, links: &Links) -> u64 {
-    let programs = handlers.loaded().filter_map(|fd| bpf::recursion_misses(fd.as_fd()).ok());
-    let (counters, mut memory) = (&handlers.program.module.missed_counters, KernelMemory::new(8));
-    let kprobes = links.kprobes().filter_map(|kprobe| {
-        link::missed(kprobe).or_else(|| read_missed(kprobe, counters.as_ref()?, &mut memory))
-    });
-    programs.chain(kprobes).sum()
+/// Hits that the kernel has skipped, by their probes.
+pub(crate) type Missed = IndexVec<SubjectId, u64>;
+
+/// What the kernel has counted so far, less what it had `before`.
+pub(crate) fn missed(handlers: &Handlers<'_>, links: &Links, before: &Missed) -> Missed {
+    let module = &handlers.program.module;
+    let (mut missed, mut memory): (Missed, _) =
+        (module.subjects.iter().map(|_| 0).collect(), KernelMemory::new(8));
+    for (subject, program) in handlers.loaded() {
+        missed[subject] += bpf::recursion_misses(program.as_fd()).unwrap_or(0);
+    }
+    for (subject, kprobe) in links.kprobes() {
+        let read = || read_missed(kprobe, module.missed_counters.as_ref()?, &mut memory);
+        missed[subject] += link::missed(kprobe).or_else(read).unwrap_or(0);
+    }
+    missed
+        .iter_mut()
+        .zip(before)
+        .for_each(|(count, before)| *count = count.saturating_sub(*before));
+    missed
 }
 
 fn read_missed(kprobe: &OwnedFd, path: &MissedCounters, memory: &mut KernelMemory) -> Option<u64> {
@@ -80,17 +92,19 @@ fn blame(counts: Vec<(&[Span], u64)>, sources: &Sources) -> (u64, String) {
 pub(crate) fn report(
     program: &Program,
     control: Option<&Control>,
-    missed: u64,
+    missed: &Missed,
     errors: u64,
     reporter: &mut dyn Reporter,
 ) {
-    if missed > 0 {
+    let (module, sources) = (&program.module, Sources::from(program.sources.clone()));
+    let missed = module.subjects.iter().map(Vec::as_slice).zip(missed.iter().copied());
+    if let (count @ 1.., places) = blame(missed.collect(), &sources) {
         reporter.loss(&format!(
-            "the kernel missed {missed} probe hits: they came while a handler was running on \
-             the same CPU, or too many calls were waiting to return"
+            "the kernel missed {count} probe hits: they came while a handler was running on \
+             the same CPU, or too many calls were waiting to return{places} (probe fewer \
+             functions, and none that a handler or an interrupt calls)"
         ));
     }
-    let (module, sources) = (&program.module, Sources::from(program.sources.clone()));
     let read = |offset| control.map_or(0, |control| control.read(offset));
     for &loss in Loss::ALL.iter().rev() {
         let counts = module

@@ -13,6 +13,7 @@ use rtap_ir::Program;
 use self::command::HeldCommand;
 pub use self::command::command_program;
 use self::endings::Endings;
+use self::losses::Missed;
 use self::script::Script;
 use crate::attach::{self, Links};
 use crate::delivery::Outbox;
@@ -52,12 +53,16 @@ pub(crate) fn run(
     let mut script = Script::new(program, maps.as_ref(), host, outbox)?;
     let mut sources = sources::open(program, maps.as_ref(), &mut script)?;
 
-    let missed =
-        || attached.as_ref().map_or(0, |(handlers, links)| losses::missed(handlers, links));
-    let mut missed_while_live = 0;
+    let missed_since = |before: &Missed| {
+        attached
+            .as_ref()
+            .map(|(handlers, links)| losses::missed(handlers, links, before))
+            .unwrap_or_default()
+    };
+    let mut missed_while_live = Missed::new();
     script.begin(options.timeout);
     if !script.is_over() {
-        let missed_before = missed();
+        let missed_before = missed_since(&Missed::new());
         let start = Instant::now();
         control.inspect(|control| control.open());
         attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
@@ -70,7 +75,7 @@ pub(crate) fn run(
                 .collect(),
         };
         endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))?;
-        missed_while_live = missed().saturating_sub(missed_before);
+        missed_while_live = missed_since(&missed_before);
         script.await_handlers();
         sources.iter_mut().for_each(|source| source.finish(&mut script));
         script.take_last_changes();
@@ -79,7 +84,7 @@ pub(crate) fn run(
     let failure = failure.filter(|_| !signals::received());
     command.iter_mut().for_each(HeldCommand::terminate);
     script.end();
-    let result = script.conclude(missed_while_live, failure);
+    let result = script.conclude(&missed_while_live, failure);
     script.outbox().finished();
     if let Some((_, links)) = attached {
         links.detach(script.outbox());

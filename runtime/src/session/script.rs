@@ -214,7 +214,7 @@ impl<'a> Script<'a> {
     /// Reports what was lost, and says how the session went.
     pub fn conclude(
         &mut self,
-        missed: u64,
+        missed: &losses::Missed,
         command_failure: Option<String>,
     ) -> Result<Outcome, Error> {
         let outcome = |failed| Ok(if failed { Outcome::Failed } else { Outcome::Finished });

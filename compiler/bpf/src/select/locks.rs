@@ -4,7 +4,9 @@
 //! there has interrupted the owner, which cannot go on before it does, so it gives up at once.
 
 use rtap_asm::{Alu, Cond, Helper, Routine};
-use rtap_ir::{BlockId, Function, IndexVec, Inst, LockId, Op, ProgramKind, Terminator, abi};
+use rtap_ir::{
+    BlockId, Function, IndexVec, Inst, LockId, Module, Op, ProgramKind, Terminator, abi,
+};
 
 use super::scratch::{GATE, PENDING};
 use super::{RoutineKey, Selector, control};
@@ -12,6 +14,9 @@ use crate::code::{Code, args};
 
 /// An owner that runs needs microseconds. This is for one whose virtual CPU the host has taken away.
 const PATIENCE_NANOSECONDS: u32 = 200_000_000;
+/// That of a run which has interrupted the owner of another lock. The run that it waits for may have
+/// been interrupted in turn, by one that wants the other lock.
+const NESTED_PATIENCE_NANOSECONDS: u32 = 200_000;
 /// The most turns that `bpf_loop` makes. Each reads the clock, so they outlast the patience.
 const MAX_TURNS: u32 = 1 << 23;
 /// 2^64 divided by the golden ratio: the top bits of its multiples differ for keys that are close.
@@ -22,6 +27,7 @@ const WORD: u32 = 0;
 const OWNER: u32 = 8;
 const DEADLINE: u32 = 16;
 const TAKEN: u32 = 24;
+const NESTED: u32 = 32;
 
 /// Whether each block starts with a lock held.
 pub fn holders(function: &Function) -> IndexVec<BlockId, bool> {
@@ -58,7 +64,8 @@ impl Selector<'_> {
         self.code.branch(Cond::Eq, owner, 0, taken);
         self.code.branch(Cond::Eq, owner, own, refused);
         let wait = self.routine(RoutineKey::Wait, "wait", |this| {
-            wait(this.add_routine("try_lock", try_lock()))
+            let find_own = this.add_routine("find_own", find_own(this.module));
+            wait(this.add_routine("try_lock", try_lock()), find_own, lock_words(this.module))
         });
         let got = self.code.call_routine(wait, args![word_var, own]);
         self.code.branch(Cond::Ne, got, 0, taken);
@@ -106,19 +113,53 @@ impl Selector<'_> {
     }
 }
 
+/// How many words all the locks have.
+fn lock_words(module: &Module) -> u32 {
+    let [start, end] =
+        [LockId(0), module.locks.next_idx()].map(|lock| abi::lock_offset(module, lock));
+    (end - start) / abi::CACHE_LINE
+}
+
 /// `(word, own) -> taken`
-fn wait(try_lock: Routine) -> Code {
+fn wait(try_lock: Routine, find_own: Routine, lock_words: u32) -> Code {
     let (mut code, [word, own]) = Code::new();
-    let state = code.local(TAKEN + 8);
+    let (state, [taken, refused]) = (code.local(NESTED + 8), code.labels());
     code.store(state + WORD, word);
     code.store(state + OWNER, own);
-    code.store(state + TAKEN, 0);
-    let now = code.call(Helper::KtimeGetNs, args![]);
-    let deadline = code.alu(Alu::Add, now, PATIENCE_NANOSECONDS);
-    code.store(state + DEADLINE, deadline);
-    code.call(Helper::Loop, args![MAX_TURNS, try_lock, state, 0]);
-    let taken = code.load(state + TAKEN);
-    code.ret(taken);
+    code.clear(state + TAKEN, 16);
+    let spin = |code: &mut Code, patience: u32| {
+        let now = code.call(Helper::KtimeGetNs, args![]);
+        let deadline = code.alu(Alu::Add, now, patience);
+        code.store(state + DEADLINE, deadline);
+        code.call(Helper::Loop, args![MAX_TURNS, try_lock, state, 0]);
+        let outcome = code.load(state + TAKEN);
+        code.branch(Cond::Ne, outcome, 0, taken);
+    };
+    spin(&mut code, NESTED_PATIENCE_NANOSECONDS);
+    code.call(Helper::Loop, args![lock_words, find_own, state, 0]);
+    let nested = code.load(state + NESTED);
+    code.branch(Cond::Ne, nested, 0, refused);
+    spin(&mut code, PATIENCE_NANOSECONDS);
+    code.bind(refused);
+    code.ret(0);
+    code.bind(taken);
+    code.ret(1);
+    code
+}
+
+/// A callback of `bpf_loop`: sees whether this CPU owns the nth word of all locks.
+fn find_own(module: &Module) -> Code {
+    let (mut code, [turn, state]) = Code::new();
+    let other = code.label();
+    let nth = code.limit(turn, lock_words(module) - 1, other);
+    let offset = code.alu(Alu::Lsh, nth, abi::CACHE_LINE.ilog2());
+    let word = code.index(control(abi::lock_offset(module, LockId(0))), offset);
+    let (owner, own) = (code.load(word), code.load(state.at(OWNER)));
+    code.branch(Cond::Ne, owner, own, other);
+    code.store(state.at(NESTED), 1);
+    code.ret(1);
+    code.bind(other);
+    code.ret(0);
     code
 }
 

@@ -268,13 +268,14 @@ impl<'a> Selector<'a> {
             self.routines.complete(routine, code.assemble());
         }
         let Joined { code, mut spans, subprograms } = self.routines.join(self.code.assemble())?;
-        let Unit { function, kind, attach, .. } = self.unit;
+        let Unit { function, subject, kind, attach } = self.unit;
         spans
             .iter_mut()
             .filter(|span| **span == Span::default())
             .for_each(|span| *span = function.span);
         Ok(BpfProgram {
             name: function.name.clone(),
+            subject: *subject,
             kind: *kind,
             attach: attach.clone(),
             code,

@@ -2,7 +2,7 @@
 
 use rtap_asm::{Alu, Cond, Helper, Size};
 use rtap_ir::abi::Loss;
-use rtap_ir::{BlockId, Function, IndexVec, Op};
+use rtap_ir::{BlockId, Function, IndexVec, Intrinsic, Op};
 
 use super::{RoutineKey, Selector};
 use crate::code::{Address, Code, args};
@@ -35,10 +35,10 @@ pub fn holders(
     let mut holders = users.clone();
     for (index, from) in flow.predecessors.iter_enumerated() {
         let inherited = from.iter().any(|from| holders[*from]);
-        let has_effect = function[index]
-            .insts
-            .iter()
-            .any(|inst| inst.op.writes() || matches!(inst.op, Op::Lock(_) | Op::Emit(_)));
+        let has_effect = function[index].insts.iter().any(|inst| {
+            inst.op.writes()
+                || matches!(inst.op, Op::Lock(_) | Op::Emit(_) | Op::Intrinsic(Intrinsic::Exit))
+        });
         holders[index] |= needed[index] && (inherited || has_effect);
     }
     holders

@@ -11,14 +11,14 @@ use rtap_ir::{
 };
 use rtap_optimise::{Side, simplify};
 
-use super::is_effect;
 use super::keys::{Key, common_keys};
 use super::region::Region;
+use super::shows_order;
 use super::uses::Uses;
-use crate::strings::is_output;
 
 pub fn take_locks(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Errors> {
     let uses = Uses::by_handlers(&*handlers, module);
+    let is_exit = |inst: &Inst| inst.op == Op::Intrinsic(Intrinsic::Exit);
     let can_exit =
         handlers.iter().filter(|it| it.in_kernel()).any(|it| it.function.insts().any(is_exit));
     for globals in groups(handlers, module, &uses) {
@@ -32,16 +32,9 @@ pub fn take_locks(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Erro
         if is_one_step || matches!(&users[..], [only] if is_on_one_clock(only)) {
             continue;
         }
-        let regions: Vec<Region> = functions
-            .iter()
-            .map(|function| {
-                Region::of(
-                    function,
-                    |inst| uses_any(inst, &globals),
-                    |inst| is_effect(inst, module),
-                )
-            })
-            .collect();
+        let needs = |inst: &Inst| uses_any(inst, &globals);
+        let regions: Vec<Region> =
+            functions.iter().map(|function| Region::of(function, module, needs)).collect();
         let are_known = |keys: &Vec<Key>| {
             let mut all = keys.iter().zip(&regions).zip(&functions);
             all.all(|((key, region), function)| key.is_known_at(&region.starts(function), function))
@@ -94,7 +87,10 @@ fn has_atomic_operations(global: &Global, uses: &Uses) -> bool {
     // An addition inserts its element first, and the kernel reuses a deleted one at once.
     let elements_stay =
         uses.changes == [Change::Store] && !(uses.deleted || uses.scanned || global.wraps);
-    uses.only_change().is_some() || (is_number && (global.keys.is_empty() || elements_stay))
+    // Only a string in an element that has an age is written in place.
+    let is_whole = is_number || !(global.wraps && global.sized);
+    (uses.only_change().is_some() && is_whole)
+        || (is_number && (global.keys.is_empty() || elements_stay))
 }
 
 /// Whether a run uses the globals at most once, and does nothing else that shows when it ran.
@@ -104,16 +100,12 @@ fn has_one_step(function: &Function, globals: &[GlobalId]) -> bool {
         let count = block.insts.iter().filter(|inst| uses_any(inst, globals)).count();
         if nests[id].is_some() { 2 * count } else { count }
     });
-    steps.sum::<usize>() == 1 && !function.insts().any(|inst| is_output(inst) || is_exit(inst))
+    steps.sum::<usize>() == 1 && !function.insts().any(shows_order)
 }
 
 /// A clock's handler runs on one CPU, and does not interrupt itself.
 fn is_on_one_clock(handler: &Handler) -> bool {
     matches!(handler.sites[..], [(Runs::Kernel(Event::Perf(PerfEvent::Timer { .. })), _)])
-}
-
-fn is_exit(inst: &Inst) -> bool {
-    inst.op == Op::Intrinsic(Intrinsic::Exit)
 }
 
 fn uses_any(inst: &Inst, globals: &[GlobalId]) -> bool {

@@ -14,7 +14,12 @@ pub use clocks::sample_context_for_timers;
 pub use expectations::check_expectations_late;
 pub use homes::place_globals;
 pub use locks::take_locks;
-use rtap_ir::{Effect, Inst, Module, Op};
+use rtap_ir::{Effect, Inst, Intrinsic, Module, Op};
+
+/// Whether it shows where its run came among the others.
+fn shows_order(inst: &Inst) -> bool {
+    crate::strings::is_output(inst) || inst.op == Op::Intrinsic(Intrinsic::Exit)
+}
 
 /// Whether anyone could tell that a run which did this was cut short.
 fn is_effect(inst: &Inst, module: &Module) -> bool {

@@ -1,11 +1,13 @@
-//! Finds the part of a handler in which it holds something, such as a lock.
+//! Finds the part of a handler in which it holds its lock.
 //!
 //! It starts as late as it can, so that a filter in front costs nothing: before the first effect on
 //! a path that may go on to need it. So a run that cannot have it has done nothing yet. It ends after
-//! the last effect, so that output comes in the order of the runs. A loop is inside or outside whole.
+//! the last need, and after any output that can follow one. A loop is inside or outside whole.
 
 use rtap_ir::builder::Builder;
-use rtap_ir::{BlockId, Edge, Function, IndexVec, Inst, Terminator};
+use rtap_ir::{BlockId, Edge, Function, IndexVec, Inst, Module, Terminator};
+
+use super::{is_effect, shows_order};
 
 /// A place between instructions: a block, and how many of its instructions come before.
 pub type Point = (BlockId, usize);
@@ -17,26 +19,21 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn of(
-        function: &Function,
-        needs: impl Fn(&Inst) -> bool,
-        is_effect: impl Fn(&Inst) -> bool,
-    ) -> Region {
+    pub fn of(function: &Function, module: &Module, needs: impl Fn(&Inst) -> bool) -> Region {
         let (nests, predecessors) = (function.nests(), function.predecessors());
-        let counts = |inst: &Inst| needs(inst) || is_effect(inst);
-        let (need_ahead, effect_ahead) = (ahead(function, &needs), ahead(function, counts));
+        let counts = |inst: &Inst| needs(inst) || is_effect(inst, module);
+        let needing = function.block_ids().filter(|&id| function[id].insts.iter().any(&needs));
+        let after_need =
+            reached(function, needing, |id| function[id].terminator.successors().collect());
+        let wanting = function.block_ids().filter(|&id| {
+            after_need[id] && function[id].insts.iter().any(|inst| needs(inst) || shows_order(inst))
+        });
+        let need_ahead = reached(function, wanting, |id| predecessors[id].clone());
         let mut region =
             Region { starts: function.per_block(None), held_on_entry: function.per_block(false) };
         for (id, block) in function.blocks.iter_enumerated() {
-            let mut held = predecessors[id]
-                .iter()
-                .filter(|&&from| from < id)
-                .map(|&from| region.is_held_at_end(from))
-                .peekable();
-            let inherits = match need_ahead[id] {
-                true => held.any(|held| held),
-                false => effect_ahead[id] && held.peek().is_some() && held.all(|held| held),
-            };
+            let inherits = need_ahead[id]
+                && predecessors[id].iter().any(|&from| from < id && region.is_held_at_end(from));
             region.held_on_entry[id] = match nests[id] {
                 Some(header) if header != id => region.held_on_entry[header],
                 Some(_) => {
@@ -110,14 +107,16 @@ impl Region {
     }
 }
 
-/// Whether an instruction that is `wanted` can be reached from the start of each block.
-fn ahead(function: &Function, wanted: impl Fn(&Inst) -> bool) -> IndexVec<BlockId, bool> {
-    let (predecessors, mut reaches) = (function.predecessors(), function.per_block(false));
-    let mut work: Vec<BlockId> =
-        function.block_ids().filter(|&id| function[id].insts.iter().any(&wanted)).collect();
+/// Whether each block is among `starts`, or some steps of `next` from one.
+fn reached(
+    function: &Function,
+    starts: impl Iterator<Item = BlockId>,
+    next: impl Fn(BlockId) -> Vec<BlockId>,
+) -> IndexVec<BlockId, bool> {
+    let (mut work, mut reaches): (Vec<BlockId>, _) = (starts.collect(), function.per_block(false));
     while let Some(id) = work.pop() {
         if !std::mem::replace(&mut reaches[id], true) {
-            work.extend(&predecessors[id]);
+            work.extend(next(id));
         }
     }
     reaches

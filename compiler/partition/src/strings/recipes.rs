@@ -60,7 +60,9 @@ impl<'a> Recipes<'a> {
             let mut builder = Builder::at(function, id, original.span);
             let mut prints = Vec::new();
             for inst in &original[id].insts {
-                if prints.len() == MOST_PRINTS || matches!(inst.op, Op::Fail(_) | Op::Unlock(_)) {
+                if prints.len() == MOST_PRINTS
+                    || matches!(inst.op, Op::Fail(_) | Op::Lock(_) | Op::Unlock(_))
+                {
                     self.emit(&mut builder, &source, &mut prints);
                 }
                 if is_output(inst) {
