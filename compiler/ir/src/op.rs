@@ -55,7 +55,7 @@ pub enum Op {
     /// `key -> ok`, without the key unless the lock goes by one. It reads the gate word anew. Kernel
     /// only, outside loops, and `ok` decides the block's branch.
     Lock(crate::LockId),
-    /// `->`: sends what has been emitted, and lets the next run in.
+    /// `->`: sends what has been emitted, and lets the next run in. So does `Fail`.
     Unlock(crate::LockId),
 
     /// `arguments... -> result`, if the callee has one. Its errors pass on. Userspace only.

@@ -49,6 +49,14 @@ pub(crate) fn first_form(handler: &BpfProgram, program: &rtap_ir::Program) -> Fo
     }
 }
 
+/// Whether some handler is of a kind that the kernel skips during a call on a map's elements.
+pub(crate) fn can_be_skipped_by_map_calls(program: &rtap_ir::Program) -> bool {
+    program.object.programs.iter().any(|handler| {
+        matches!(handler.kind, ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent)
+            || first_form(handler, program) == Form::Unpreempted
+    })
+}
+
 /// The attached probes. They go when these descriptors are closed, however the process ends.
 #[derive(Default)]
 pub(crate) struct Links {

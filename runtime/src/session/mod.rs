@@ -20,7 +20,7 @@ use crate::delivery::Outbox;
 use crate::interpreter::Host;
 use crate::load::{Handlers, Maps};
 use crate::machine::Pids;
-use crate::sys::{process, signals};
+use crate::sys::{map, process, signals};
 use crate::{Error, Options, Outcome, Reporter};
 
 /// `task` is what `task_current()` gives in a block, if the script asks.
@@ -64,6 +64,7 @@ pub(crate) fn run(
     if !script.is_over() {
         let missed_before = missed_since(&Missed::new());
         let start = Instant::now();
+        map::spare_probes(attach::can_be_skipped_by_map_calls(program));
         control.inspect(|control| control.open());
         attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
         command.iter_mut().for_each(HeldCommand::release);
@@ -75,6 +76,7 @@ pub(crate) fn run(
                 .collect(),
         };
         endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))?;
+        map::spare_probes(false);
         missed_while_live = missed_since(&missed_before);
         script.await_handlers();
         sources.iter_mut().for_each(|source| source.finish(&mut script));

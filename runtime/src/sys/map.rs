@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, bpf_attr, bpf_cmd, bpf_map_type};
 
@@ -63,14 +65,23 @@ fn found(result: io::Result<i64>) -> io::Result<bool> {
     }
 }
 
-/// Makes a call on elements. Until it returns, the kernel skips every kprobe's and perf event's
-/// program on this CPU, even if another task has preempted the caller.
+static SPARING_PROBES: AtomicBool = AtomicBool::new(false);
+
+/// Until a call on elements returns, the kernel skips every kprobe's and perf event's program on that
+/// CPU, even if another task has preempted the caller. This keeps ordinary tasks from doing so, for
+/// some microseconds a call.
+pub fn spare_probes(wanted: bool) {
+    SPARING_PROBES.store(wanted, Relaxed);
+}
+
+/// Makes a call on elements.
 ///
 /// # Safety
 /// As for [`call`].
 unsafe fn access(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i64> {
     // SAFETY: the caller vouches for it.
-    super::process::unpreempted(|| unsafe { call(command, attr) })
+    let mut call = || unsafe { call(command, attr) };
+    if SPARING_PROBES.load(Relaxed) { super::process::unpreempted(call) } else { call() }
 }
 
 impl Map {

@@ -33,7 +33,10 @@ const NESTED: u32 = 32;
 pub fn holders(function: &Function) -> IndexVec<BlockId, bool> {
     let mut holders = function.per_block(false);
     for (id, block) in function.blocks.iter_enumerated() {
-        let last = block.insts.iter().rfind(|inst| matches!(inst.op, Op::Lock(_) | Op::Unlock(_)));
+        let last = block
+            .insts
+            .iter()
+            .rfind(|inst| matches!(inst.op, Op::Lock(_) | Op::Unlock(_) | Op::Fail(_)));
         match (last.map(|inst| &inst.op), &block.terminator) {
             (Some(Op::Lock(_)), Terminator::Branch { then, .. }) => holders[then.to] = true,
             (None, terminator) if holders[id] => {

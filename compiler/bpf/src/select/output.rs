@@ -127,6 +127,10 @@ impl Selector<'_> {
         self.write_term(term, recipe, args, abi::MAX_TERM, |_, _| {});
         self.code.bind(not_first);
         self.close_gate();
+        // The check of a term's length is added after the locks are placed.
+        if self.holds_lock {
+            self.unlock();
+        }
     }
 
     /// Sends what has been gathered.
