@@ -13,11 +13,12 @@ use super::{RoutineKey, Selector, control};
 use crate::code::{Code, args};
 
 /// An owner that runs needs microseconds. This is for one whose virtual CPU the host has taken away.
-const PATIENCE_NANOSECONDS: u32 = 200_000_000;
+/// Only a slow machine waits so long: elsewhere the turns run out first, in about 0.2 s.
+const PATIENCE_NANOSECONDS: u32 = 2_000_000_000;
 /// That of a run which has interrupted the owner of another lock. The run that it waits for may have
 /// been interrupted in turn, by one that wants the other lock.
 const NESTED_PATIENCE_NANOSECONDS: u32 = 200_000;
-/// The most turns that `bpf_loop` makes. Each reads the clock, so they outlast the patience.
+/// The most turns that `bpf_loop` makes.  Each reads the clock.
 const MAX_TURNS: u32 = 1 << 23;
 /// 2^64 divided by the golden ratio: the top bits of its multiples differ for keys that are close.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
