@@ -18,7 +18,7 @@ const PATIENCE_NANOSECONDS: u32 = 2_000_000_000;
 /// That of a run which has interrupted the owner of another lock. The run that it waits for may have
 /// been interrupted in turn, by one that wants the other lock.
 const NESTED_PATIENCE_NANOSECONDS: u32 = 200_000;
-/// The most turns that `bpf_loop` makes.  Each reads the clock.
+/// The most turns that `bpf_loop` makes. Each reads the clock.
 const MAX_TURNS: u32 = 1 << 23;
 /// 2^64 divided by the golden ratio: the top bits of its multiples differ for keys that are close.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
