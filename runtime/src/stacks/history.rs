@@ -1,41 +1,32 @@
 //! Remembers where the addresses in `ubacktrace()` texts were, since a script may ask for their
 //! names long after the process has gone.
+//!
+//! One address can have several *meanings*: in two programs that are linked at a fixed address, or in
+//! two libraries that are loaded there in turn. A text writes the nth with n leading zeros.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use rtap_ir::stacks::Place;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
-pub struct AddressHistory {
-    addresses: Recent<u64, Place, 57_000>,
-    /// By the hash of their addresses: stacks that use an address otherwise than an earlier one
-    /// did, as two programs that are linked at a fixed address do.
-    exceptions: Recent<u64, Box<[Place]>, 7_000>,
-}
+pub struct AddressHistory(Recent<(u64, usize), Place, 57_000>);
 
 impl AddressHistory {
-    /// Takes each frame as its place and its address.
-    pub fn remember(&mut self, frames: &[[u64; 2]]) {
-        let mut conflict = false;
-        for &[place, address] in frames {
-            let first = self.addresses.get(&address).copied().unwrap_or(Place(place));
-            conflict |= first != Place(place);
-            self.addresses.insert(address, first);
+    /// Gives which meaning of the address this is.
+    pub fn remember(&mut self, address: u64, place: Place) -> usize {
+        let is_other = |known: &Place| (known.0 ^ place.0) & !Place::AFTER_CALL != 0;
+        let mut meaning = 0;
+        while self.0.get(&(address, meaning)).is_some_and(is_other) {
+            meaning += 1;
         }
-        if conflict {
-            let addresses: Vec<u64> = frames.iter().map(|frame| frame[1]).collect();
-            let places = frames.iter().map(|frame| Place(frame[0])).collect();
-            self.exceptions.insert(FxBuildHasher.hash_one(&addresses[..]), places);
-        }
+        self.0.insert((address, meaning), place);
+        meaning
     }
 
-    pub fn places(&self, addresses: &[u64]) -> Vec<Option<Place>> {
-        match self.exceptions.get(&FxBuildHasher.hash_one(addresses)) {
-            Some(places) => places.iter().copied().map(Some).collect(),
-            None => addresses.iter().map(|address| self.addresses.get(address).copied()).collect(),
-        }
+    pub fn place(&self, address: u64, meaning: usize) -> Option<Place> {
+        self.0.get(&(address, meaning)).or_else(|| self.0.get(&(address, 0))).copied()
     }
 }
 
@@ -77,10 +68,9 @@ mod tests {
     #[test]
     fn two_programs_at_one_address_stay_apart() {
         let mut history = AddressHistory::default();
-        history.remember(&[[1, 0x40_1000], [2, 0x7f00]]);
-        history.remember(&[[3, 0x40_1000], [2, 0x7e00]]);
-        assert_eq!(history.places(&[0x40_1000, 0x7f00]), [Some(Place(1)), Some(Place(2))]);
-        assert_eq!(history.places(&[0x40_1000, 0x7e00]), [Some(Place(3)), Some(Place(2))]);
-        assert_eq!(history.places(&[0x7e00, 5]), [Some(Place(2)), None]);
+        assert_eq!([1, 3, 1].map(|place| history.remember(0x40_1000, Place(place))), [0, 1, 0]);
+        let places = [0, 1, 9].map(|meaning| history.place(0x40_1000, meaning));
+        assert_eq!(places, [1, 3, 1].map(|place| Some(Place(place))));
+        assert_eq!(history.place(5, 0), None);
     }
 }

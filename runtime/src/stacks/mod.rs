@@ -119,13 +119,12 @@ impl Stacks {
         } else if flags & stacks::WITH_ADDRESSES == 0 {
             words.iter().map(|&place| self.user_frame(Place(place), None, style)).collect()
         } else {
-            let pairs = words.as_chunks().0;
-            if let (Style::Address, Some(history)) = (style, &mut self.history) {
-                history.remember(pairs);
-            }
-            let frame =
-                |&[place, address]: &[u64; 2]| self.user_frame(Place(place), Some(address), style);
-            pairs.iter().map(frame).collect()
+            let frame = |&[place, address]: &[u64; 2]| {
+                let history = self.history.as_mut().filter(|_| style == Style::Address);
+                let zeros = history.map_or(0, |history| history.remember(address, Place(place)));
+                NamedFrame { zeros, ..self.user_frame(Place(place), Some(address), style) }
+            };
+            words.as_chunks().0.iter().map(frame).collect()
         };
         style::text(style, &frames, truncated)
     }
@@ -133,21 +132,19 @@ impl Stacks {
     /// `Intrinsic::KernelSymbols`.
     pub fn kernel_symbols(&mut self, list: &[u8], style: i64) -> Vec<u8> {
         let (style, (addresses, truncated)) = (Style::numbered(style), style::parse_list(list));
-        let frames = addresses.iter().map(|&address| self.kernel_frame(address, false, style));
+        let frames = addresses.iter().map(|&(address, _)| self.kernel_frame(address, false, style));
         style::text(style, &frames.collect::<Vec<_>>(), truncated)
     }
 
     /// `Intrinsic::UserSymbols`.
     pub fn user_symbols(&mut self, list: &[u8], style: i64, place: i64) -> Vec<u8> {
         let (style, (addresses, truncated)) = (Style::numbered(style), style::parse_list(list));
-        let mut places = match &self.history {
-            Some(history) => history.places(&addresses),
-            None => vec![None; addresses.len()],
-        };
+        let recall = |&(address, zeros)| self.history.as_ref()?.place(address, zeros);
+        let mut places: Vec<Option<Place>> = addresses.iter().map(recall).collect();
         if let Some(first) = places.first_mut().filter(|_| place != 0) {
             *first = Some(Place(place as u64));
         }
-        let frames = addresses.iter().zip(places).map(|(&address, place)| {
+        let frames = addresses.iter().zip(places).map(|(&(address, _), place)| {
             let place = place.or_else(|| self.watcher.as_ref()?.place_of(address));
             self.user_frame(place.unwrap_or(Place(0)), Some(address), style)
         });

@@ -9,6 +9,8 @@ const TRUNCATED: &str = "[truncated]";
 #[derive(Debug)]
 pub struct NamedFrame {
     pub address: u64,
+    /// The leading zeros that it is written with.
+    pub zeros: usize,
     pub symbol: Option<FrameSymbol>,
     pub module: Option<FrameModule>,
     pub source: Option<(String, u32)>,
@@ -30,7 +32,7 @@ pub struct FrameModule {
 
 impl NamedFrame {
     pub fn bare(address: u64) -> NamedFrame {
-        NamedFrame { address, symbol: None, module: None, source: None }
+        NamedFrame { address, zeros: 0, symbol: None, module: None, source: None }
     }
 
     fn name(&self) -> String {
@@ -38,7 +40,7 @@ impl NamedFrame {
     }
 
     fn hex(&self) -> String {
-        format!("{:#x}", self.address)
+        format!("0x{}{:x}", "0".repeat(self.zeros), self.address)
     }
 
     fn simple(&self) -> String {
@@ -125,16 +127,20 @@ fn frame_text(style: Style, frame: &NamedFrame) -> String {
     }
 }
 
-/// The addresses in a list, and whether it says that there were more. A word that is not a
-/// hexadecimal number counts as 0, as it does for `strtol`.
-pub fn parse_list(list: &[u8]) -> (Vec<u64>, bool) {
+/// The addresses in a list with their leading zeros, and whether it says that there were more. A word
+/// that is not a hexadecimal number counts as 0, as it does for `strtol`.
+pub fn parse_list(list: &[u8]) -> (Vec<(u64, usize)>, bool) {
     let list = String::from_utf8_lossy(list);
     let (list, truncated) = match list.trim_end().strip_suffix(TRUNCATED) {
         Some(rest) => (rest, true),
         None => (&*list, false),
     };
-    let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16);
-    (list.split_whitespace().map(|word| number(word).unwrap_or(0)).collect(), truncated)
+    let number = |word: &str| {
+        let digits = word.strip_prefix("0x").unwrap_or(word);
+        let zeros = digits.len() - digits.trim_start_matches('0').len();
+        (u64::from_str_radix(digits, 16).unwrap_or(0), zeros)
+    };
+    (list.split_whitespace().map(number).collect(), truncated)
 }
 
 #[cfg(test)]
@@ -163,6 +169,6 @@ mod tests {
     #[test]
     fn a_list_reads_back_with_its_mark() {
         let list = text(Style::Address, true);
-        assert_eq!(parse_list(list.as_bytes()), (vec![0x7015, 0x7016, 0x10], true));
+        assert_eq!(parse_list(list.as_bytes()), (vec![(0x7015, 0), (0x7016, 0), (0x10, 0)], true));
     }
 }
