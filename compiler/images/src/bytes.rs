@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 use crate::{Error, Result};
 
@@ -72,10 +72,11 @@ pub(crate) fn map(file: &File) -> io::Result<Bytes> {
     if file.metadata()?.len() == 0 {
         return Ok(owned(Vec::new()));
     }
+    // It is private, as the kernel maps its BTF in no other way.
     // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not write
     // into them.
     #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
-    let map = unsafe { Mmap::map(file) }?;
+    let map = unsafe { MmapOptions::new().map_copy_read_only(file) }?;
     Ok(Bytes::new(Backing::Mapped(Arc::new(map)), LittleEndian))
 }
 
