@@ -14,8 +14,9 @@ struct Global {
     keys: Vec<Type>,
     /// `None` for an aggregate.
     holds: Option<Type>,
-    /// Only the report at the end reads it, so that it gets a map of changes.
+    /// Handlers do not read it, or do not change it, so that it gets a cheaper home.
     write_only: bool,
+    read_only: bool,
     histogram: &'static str,
 }
 
@@ -28,7 +29,8 @@ struct Function {
     changes: u32,
 }
 
-/// A program defines `body_N()`, which does the work, and `report_N()`, which prints its globals.
+/// A program defines `first_N()` and `second_N()`, which are for handlers, and `tick_N()`, which is
+/// for a timer. `report_N()` prints its globals sorted, and `ages_N()` their keys oldest first.
 pub fn program(seed: u64) -> String {
     let mut writer = Writer { rng: Rng::with_seed(seed), ..Writer::default() };
     let mut text = String::new();
@@ -39,20 +41,37 @@ pub fn program(seed: u64) -> String {
         text += &writer.function(format!("f{seed}_{nth}"));
     }
     let longs = writer.pick(&[3, 4, 6, 12, 24]);
-    let (locals, count) = (writer.locals(longs, 3), writer.rng.usize(3..10));
-    let statements = writer.statements(count, 3);
-    let all: Vec<_> = writer.locals.iter().map(|(name, _)| name.as_str()).collect();
-    text += &format!(
-        "function body_{seed}() {{\n{locals}try {{\n{statements}}} catch (e) {{ println(e) }}\nprintdln(\"|\", {})\n}}\n",
-        all.join(", ")
-    );
-    let reports: String = writer.globals.iter().map(report).collect();
-    text + &format!("function report_{seed}() {{\n{reports}}}\n")
+    text += &writer.body(format!("first_{seed}"), longs, 10);
+    text += &writer.body(format!("second_{seed}"), 3, 6);
+    // Half of the timers keep to the globals that handlers use in one way.
+    let (all, is_modest) = (writer.globals.clone(), writer.rng.bool());
+    if is_modest {
+        let kind = writer.rng.bool();
+        writer.globals.retain(|global| if kind { global.write_only } else { global.read_only });
+        writer.functions.clear();
+    }
+    writer.globals.iter_mut().for_each(|it| (it.write_only, it.read_only) = (false, false));
+    text += &writer.body(format!("tick_{seed}"), 3, 8);
+    let [reports, ages]: [String; 2] = [report, ages].map(|show| all.iter().map(show).collect());
+    text + &format!(
+        "function report_{seed}() {{\n{reports}}}\nfunction ages_{seed}() {{\n{ages}}}\n"
+    )
+}
+
+fn key_names(global: &Global) -> Vec<String> {
+    (0..global.keys.len()).map(|nth| format!("{}_{nth}", global.name)).collect()
+}
+
+fn ages(global: &Global) -> String {
+    match key_names(global).join(", ") {
+        keys if keys.is_empty() => keys,
+        keys => format!("foreach ([{keys}] in {}) printdln(\" \", \"age\", {keys})\n", global.name),
+    }
 }
 
 fn report(global: &Global) -> String {
     let conversion = |ty| if ty == Type::Long { " %d" } else { " %s" };
-    let keys: Vec<_> = (0..global.keys.len()).map(|nth| format!("{}_{nth}", global.name)).collect();
+    let keys = key_names(global);
     let element = element(&global.name, &keys);
     let key_format: String = global.keys.iter().map(|&ty| conversion(ty)).collect();
     let key_list: String = keys.iter().map(|key| format!("{key}, ")).collect();
@@ -112,7 +131,15 @@ impl Writer {
         let keys: Vec<Type> =
             (0..self.pick(&[0, 0, 1, 1, 1, 2, 2, 3])).map(|_| self.any_type()).collect();
         let holds = self.pick(&[Some(Type::Long), Some(Type::Long), Some(Type::String), None]);
-        let write_only = self.rng.u8(..5) == 0;
+        let (write_only, read_only) = self.pick(&[
+            (true, false),
+            (true, false),
+            (false, true),
+            (false, false),
+            (false, false),
+            (false, false),
+            (false, false),
+        ]);
         let size = if keys.is_empty() || write_only {
             ""
         } else {
@@ -120,8 +147,18 @@ impl Writer {
         };
         let histogram = self.pick(&["@hist_log($)", "@hist_linear($, -4, 20, 3)"]);
         let declaration = format!("global {name}{size}\n");
-        self.globals.push(Global { name, keys, holds, write_only, histogram });
+        self.globals.push(Global { name, keys, holds, write_only, read_only, histogram });
         declaration
+    }
+
+    fn body(&mut self, name: String, longs: usize, most: usize) -> String {
+        let (locals, count) = (self.locals(longs, 3), self.rng.usize(3..most));
+        let statements = self.statements(count, 3);
+        let all: Vec<_> = self.locals.iter().map(|(name, _)| name.as_str()).collect();
+        format!(
+            "function {name}() {{\n{locals}try {{\n{statements}}} catch (e) {{ println(e) }}\nprintdln(\"|\", {})\n}}\n",
+            all.join(", ")
+        )
     }
 
     fn function(&mut self, name: String) -> String {
@@ -426,6 +463,7 @@ impl Writer {
         };
         let direction = self.pick(&["+", "-"]);
         match keys.get_mut(self.rng.usize(..4)) {
+            _ if self.rng.u8(..3) == 0 => {}
             Some(key) => *key += direction,
             None if global.holds.is_some() => source += direction,
             None => {
@@ -446,8 +484,9 @@ impl Writer {
     }
 
     fn change_global(&mut self) -> Option<String> {
-        let (index, global) =
-            self.find_global(|_| true).filter(|(index, _)| self.walked >> index & 1 == 0)?;
+        let (index, global) = self
+            .find_global(|global| !global.read_only)
+            .filter(|(index, _)| self.walked >> index & 1 == 0)?;
         self.changed |= 1 << index;
         let (element, number) = (self.element(&global), self.local(Type::Long));
         let kind = if global.write_only { 3 + index % 2 } else { self.rng.u32(..12) };

@@ -85,6 +85,7 @@ encoded! {
         Add = 0x00 "add",
         FetchAdd = 0x01 "fetch_add",
         And = 0x50 "and",
+        Xor = 0xa0 "xor",
         /// Stores if memory equals R0, and leaves in R0 what memory held.
         CompareExchange = 0xf1 "cmpxchg",
     }
@@ -109,7 +110,6 @@ macro_rules! helpers {
 helpers! {
     MapLookupElem = BPF_FUNC_map_lookup_elem,
     MapUpdateElem = BPF_FUNC_map_update_elem,
-    MapDeleteElem = BPF_FUNC_map_delete_elem,
     KtimeGetNs = BPF_FUNC_ktime_get_ns,
     GetPrandomU32 = BPF_FUNC_get_prandom_u32,
     GetSmpProcessorId = BPF_FUNC_get_smp_processor_id,
@@ -126,13 +126,11 @@ helpers! {
     RingbufOutput = BPF_FUNC_ringbuf_output,
     RingbufQuery = BPF_FUNC_ringbuf_query,
     GetTaskStack = BPF_FUNC_get_task_stack,
-    TaskStorageGet = BPF_FUNC_task_storage_get,
     GetCurrentTaskBtf = BPF_FUNC_get_current_task_btf,
-    ForEachMapElem = BPF_FUNC_for_each_map_elem,
     GetFuncIp = BPF_FUNC_get_func_ip,
     GetAttachCookie = BPF_FUNC_get_attach_cookie,
     TaskPtRegs = BPF_FUNC_task_pt_regs,
-        Loop = BPF_FUNC_loop,
+    Loop = BPF_FUNC_loop,
     GetFuncRet = BPF_FUNC_get_func_ret,
 }
 
@@ -183,7 +181,7 @@ pub(super) const LOAD_WIDE: u8 = 0x18;
 pub(super) const LOAD: u8 = 0x61;
 pub(super) const STORE_IMMEDIATE: u8 = 0x62;
 pub(super) const STORE: u8 = 0x63;
-pub(super) const ATOMIC: u8 = 0xdb;
+pub(super) const ATOMIC: u8 = 0xc3;
 pub(super) const NEGATE: u8 = 0x87;
 pub(super) const TO_LITTLE_ENDIAN: u8 = 0xd4;
 pub(super) const TO_BIG_ENDIAN: u8 = 0xdc;
@@ -220,6 +218,5 @@ impl Fields {
     }
 }
 
-/// Flags of [`Helper::MapUpdateElem`].
-pub const BPF_ANY: i32 = 0;
+/// A flag of [`Helper::MapUpdateElem`].
 pub const BPF_NOEXIST: i32 = 1;

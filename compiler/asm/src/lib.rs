@@ -5,7 +5,7 @@ mod listing;
 mod routines;
 
 use isa::Fields;
-pub use isa::{Alu, Atomic, BPF_ANY, BPF_NOEXIST, Cond, Helper, Reg, Size};
+pub use isa::{Alu, Atomic, BPF_NOEXIST, Cond, Helper, Reg, Size};
 pub use listing::disassemble;
 pub use routines::{Excess, Joined, Routine, Routines};
 use rtap_ir::id;
@@ -131,9 +131,9 @@ impl Assembler {
     }
 
     /// On the word at `base + offset`. [`Atomic::FetchAdd`] leaves the old word in `value`.
-    pub fn atomic(&mut self, op: Atomic, base: Reg, offset: i16, value: Reg) {
-        let (dst, src) = (base as u8, value as u8);
-        self.push(Item::Plain(Fields { code: isa::ATOMIC, dst, src, offset, imm: op as i32 }));
+    pub fn atomic(&mut self, op: Atomic, size: Size, base: Reg, offset: i16, value: Reg) {
+        let (code, dst, src) = (isa::ATOMIC | size as u8, base as u8, value as u8);
+        self.push(Item::Plain(Fields { code, dst, src, offset, imm: op as i32 }));
     }
 
     /// The map itself, for a helper.

@@ -52,7 +52,9 @@ fn instruction(code: &BpfProgram, at: usize, program: &Program) -> String {
         isa::NEGATE => format!("r{dst} = -r{dst}"),
         isa::TO_BIG_ENDIAN => format!("r{dst} = be{imm} r{dst}"),
         isa::TO_LITTLE_ENDIAN => format!("r{dst} = le{imm} r{dst}"),
-        isa::ATOMIC => format!("atomic_{}({}, r{src})", Atomic::name_of(imm), memory(dst)),
+        _ if opcode & !isa::SIZE == isa::ATOMIC => {
+            format!("atomic_{}({}, r{src})", Atomic::name_of(imm), memory(dst))
+        }
         isa::LOAD_WIDE => {
             let high = code.code.get(at + 1).map_or(0, |&next| Fields::decode(next).imm);
             let map = || map_name(MapId(imm as u32), program);
@@ -79,5 +81,5 @@ fn instruction(code: &BpfProgram, at: usize, program: &Program) -> String {
 }
 
 fn map_name(map: MapId, program: &Program) -> String {
-    program.object.maps[map].role.name(&program.module)
+    program.object.maps[map].role.name()
 }

@@ -7,7 +7,6 @@ use super::isa::{self, Fields};
 use super::{Assembler, Item, Label};
 
 const MAX_STACK: u32 = 512;
-const MAX_MAPS: usize = 64;
 const MAX_FUNCTIONS: usize = 256;
 /// The verifier takes a million steps at most, and passes some instructions several times.
 const MAX_INSTRUCTIONS: usize = 250_000;
@@ -24,7 +23,6 @@ id! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excess {
     Stack { needed: usize, limit: usize },
-    Maps { needed: usize, limit: usize },
     Functions { needed: usize, limit: usize },
     Instructions { needed: usize, limit: usize },
 }
@@ -109,7 +107,9 @@ impl Routines {
         for (at, routine) in references {
             code[at].imm = starts[&routine] as i32 - at as i32 - 1;
         }
-        check_size(&code)?;
+        if code.len() > MAX_INSTRUCTIONS {
+            return Err(Excess::Instructions { needed: code.len(), limit: MAX_INSTRUCTIONS });
+        }
         Ok(Joined { code: code.into_iter().map(Fields::encode).collect(), spans, subprograms })
     }
 
@@ -133,21 +133,6 @@ impl Routines {
         depths.insert(routine, depth);
         depth
     }
-}
-
-fn check_size(code: &[Fields]) -> Result<(), Excess> {
-    let names_map = |fields: &&Fields| {
-        fields.code == isa::LOAD_WIDE
-            && matches!(fields.src, isa::PSEUDO_MAP_IDX | isa::PSEUDO_MAP_IDX_VALUE)
-    };
-    let maps: FxHashSet<i32> = code.iter().filter(names_map).map(|fields| fields.imm).collect();
-    if maps.len() > MAX_MAPS {
-        return Err(Excess::Maps { needed: maps.len(), limit: MAX_MAPS });
-    }
-    if code.len() > MAX_INSTRUCTIONS {
-        return Err(Excess::Instructions { needed: code.len(), limit: MAX_INSTRUCTIONS });
-    }
-    Ok(())
 }
 
 /// Sends each forward jump that would pass an island through it.

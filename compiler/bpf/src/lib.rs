@@ -6,10 +6,10 @@
 mod code;
 mod flow;
 mod maps;
+mod nesting;
 mod plan;
 mod select;
 mod stacks;
-mod usage;
 
 pub use rtap_asm::disassemble;
 use rtap_diagnostic::Diagnostic;
@@ -25,14 +25,13 @@ pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Diagnostic>
         return Ok(BpfObject::default());
     }
     let flows: Vec<Flow> = units.iter().map(|unit| Flow::of(&unit.function)).collect();
-    let usage = usage::survey(module, units, &flows);
-    let mut maps = Maps::new(module, &usage);
+    let (nesting, mut maps) = (nesting::survey(module, units), Maps::new(module));
     let mut programs = Vec::new();
     for (unit, flow) in units.iter().zip(&flows) {
         if let Attach::Slots { table, .. } = unit.attach {
             maps.dispatch(table);
         }
-        programs.push(select::program(Input { module, usage: &usage, unit, flow }, &mut maps)?);
+        programs.push(select::program(Input { module, nesting: &nesting, unit, flow }, &mut maps)?);
     }
     Ok(BpfObject { maps: maps.finish(), programs })
 }

@@ -1,19 +1,12 @@
 //! The maps of a script: their kinds and sizes, and the constants that code refers to.
 
-use rtap_ir::{BpfMap, Home, IndexVec, MapId, MapKind, MapRole, Module, abi};
+use rtap_ir::{BpfMap, IndexVec, MapId, MapKind, MapRole, Module, abi, heap};
 use rustc_hash::FxHashMap;
 
 use crate::code::Address;
-use crate::usage::Usages;
 
 /// Handlers nest: task, soft interrupt, interrupt and NMI, and a preempted one keeps its slot.
 pub const SCRATCH_SLOTS: u32 = 8;
-/// What the kernel adds to each element of a hash map.
-const ELEMENT_OVERHEAD: u64 = 48;
-/// A map of up to this many bytes is preallocated, which costs about half a millisecond a megabyte.
-const SMALL_MAP: u64 = 2 << 20;
-/// Per-CPU values are allocated one by one, which is much slower.
-const SMALL_PER_CPU_ENTRIES: u32 = 4096;
 
 pub struct Maps {
     maps: IndexVec<MapId, BpfMap>,
@@ -24,52 +17,22 @@ impl Maps {
     /// The control block.
     pub const CONTROL: MapId = MapId(0);
 
-    /// The control block, and the maps of every global that is not userspace's alone.
-    pub fn new(module: &Module, usage: &Usages) -> Maps {
+    pub const HEAP: MapId = MapId(1);
+    pub const LANES: MapId = MapId(2);
+
+    /// The control block, and the maps that hold the globals.
+    pub fn new(module: &Module) -> Maps {
+        let layout = &module.layout;
         let mut maps = Maps { maps: IndexVec::new(), constants: FxHashMap::default() };
         maps.intern(array(MapRole::Control, abi::control_size(module), 1));
-        for (id, (global, usage)) in
-            module.globals.iter_enumerated().map(|(id, global)| (id, (global, usage[id])))
-        {
-            let (key_size, value_size) = (global.key_size(), global.value_size());
-            let entries = if global.keys.is_empty() { 1 } else { global.capacity.max(1) };
-            let hash = |per_cpu: bool| {
-                if global.wraps && !global.has_age() {
-                    return MapKind::LruHash { per_cpu };
-                }
-                let bytes =
-                    u64::from(entries) * (ELEMENT_OVERHEAD + u64::from(key_size + value_size));
-                let small = bytes <= SMALL_MAP && (!per_cpu || entries <= SMALL_PER_CPU_ENTRIES);
-                MapKind::Hash { per_cpu, preallocated: small || usage.bursts }
-            };
-            let (kind, entries, twice) = match global.home {
-                Home::User | Home::Run | Home::Slot { .. } => continue,
-                Home::Changes { epochs, per_cpu: true, .. } if global.keys.is_empty() => {
-                    (MapKind::PerCpuArray, 1, epochs)
-                }
-                Home::Changes { epochs, per_cpu, .. } => (hash(per_cpu), entries, epochs),
-                Home::Shared { switch, .. } => (hash(false), entries, switch.is_some()),
-                Home::Task => (MapKind::TaskStorage, 0, false),
-            };
-            let key_size = if kind == MapKind::TaskStorage { 4 } else { key_size };
-            for epoch in 0..=u8::from(twice) {
-                let role = MapRole::Global { global: id, epoch };
-                maps.intern(BpfMap {
-                    role,
-                    kind,
-                    key_size,
-                    value_size,
-                    entries,
-                    contents: Vec::new(),
-                });
-                if let Home::Changes { small_keys: true, .. } = global.home {
-                    let role = MapRole::SmallKeys { global: id, epoch };
-                    maps.intern(BpfMap {
-                        kind: MapKind::PerCpuArray,
-                        ..array(role, value_size + 8, abi::SMALL_KEYS)
-                    });
-                }
-            }
+        maps.intern(array(MapRole::Heap, layout.heap_bytes + layout.slack, 1));
+        // Neighbouring cache lines are fetched in pairs.
+        let lanes = (layout.lane_bytes + layout.slack).next_multiple_of(2 * abi::CACHE_LINE);
+        maps.intern(array(MapRole::Lanes, lanes, 1));
+        if layout.chunks > 0 {
+            let chunks = array(MapRole::Chunks, heap::CHUNK_BYTES + layout.slack, layout.chunks);
+            maps.intern(BpfMap { kind: MapKind::ArrayOfArrays, ..chunks });
+            maps.ring(MapRole::Growth);
         }
         maps
     }
@@ -83,12 +46,8 @@ impl Maps {
         self.maps.position(|map| map.role == role)
     }
 
-    pub fn kind(&self, map: MapId) -> MapKind {
-        self.maps[map].kind
-    }
-
-    pub fn ring(&mut self) -> MapId {
-        self.intern(BpfMap { kind: MapKind::Ring, key_size: 0, ..array(MapRole::Ring, 0, 0) })
+    pub fn ring(&mut self, role: MapRole) -> MapId {
+        self.intern(BpfMap { kind: MapKind::Ring, key_size: 0, ..array(role, 0, 0) })
     }
 
     pub fn dispatch(&mut self, table: u8) -> MapId {

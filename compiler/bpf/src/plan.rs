@@ -5,7 +5,7 @@
 //! live value enters in scratch, all paths become one. Barriers stand wherever the paths would
 //! grow too many, and around loops, whose turns the verifier of Linux 6.1 does not follow at all.
 
-use rtap_ir::{BlockId, Function, IndexVec, Intrinsic, Op, Type, Value};
+use rtap_ir::{BlockId, Function, IndexVec, Inst, Intrinsic, Module, Op, Type, Value};
 
 use crate::flow::Flow;
 
@@ -38,13 +38,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(function: &Function, flow: &Flow, budget: StackBudget) -> Plan {
+    pub fn of(function: &Function, flow: &Flow, module: &Module, budget: StackBudget) -> Plan {
         let mut plan = Plan {
             barriers: function.per_block(false),
             in_scratch: function.types.iter().map(|&ty| ty == Type::Cursor).collect(),
             padded: function.per_value(false),
         };
-        plan.place_barriers(function, flow);
+        plan.place_barriers(
+            function,
+            flow,
+            function.insts().map(|inst| weight(inst, module)).sum(),
+        );
         function
             .block_ids()
             .for_each(|block| plan.spill_crowded(function, flow, block, budget.longs));
@@ -52,8 +56,8 @@ impl Plan {
         plan
     }
 
-    fn place_barriers(&mut self, function: &Function, flow: &Flow) {
-        let most = (PATH_BUDGET / (function.insts().count() + 1)).clamp(2, 256);
+    fn place_barriers(&mut self, function: &Function, flow: &Flow, weight: usize) {
+        let most = (PATH_BUDGET / (weight + 1)).clamp(2, 256);
         let mut paths = function.per_block(1);
         for id in function.block_ids() {
             let block = &function[id];
@@ -112,6 +116,15 @@ impl Plan {
             let args = by_words.flat_map(|inst| inst.args.iter().copied());
             args.chain(block.terminator.uses()).for_each(|value| self.padded[value] = true);
         }
+    }
+}
+
+/// How many plain operations it is worth to the verifier, which follows a routine at each call.
+fn weight(inst: &Inst, module: &Module) -> usize {
+    match inst.op.global().map(|id| module[id].key_size() as usize) {
+        Some(key @ 1..) if inst.op.writes() => 20 + key / 4,
+        Some(key @ 1..) => 6 + key / 8,
+        _ => 1,
     }
 }
 

@@ -1,16 +1,16 @@
 //! What kernel handlers, tapsets and the runtime agree on: the control block and encoded terms.
 
-use crate::{GlobalId, Home, Limits, LockId, Module, SubjectId, SymbolId, Type, stacks};
+use crate::{GlobalId, KeyMask, Limits, LockId, Module, SubjectId, SymbolId, Type, stacks};
 
 /// The offset in the control block of the gate word, which a handler reads on entry, and when
 /// it has taken a lock. It is only ever changed atomically.
 pub const GATE: u32 = 0;
 /// Handlers run only while this bit is set. `exit()` and fatal errors clear it.
 pub const GATE_OPEN: u64 = 1;
-/// Picks the map of every [`Home::Changes`] that has two.
+/// Flips at each instant that a timer sees. It picks the side of the changes that handlers make.
 pub const GATE_EPOCH: u64 = 2;
-/// The first of the bits that [`Home::Shared`] switches on.
-pub const GATE_FIRST_SWITCH: u8 = 2;
+/// Picks the side of each published global that handlers read.
+pub const GATE_COPY: u64 = 4;
 
 /// The values of `Intrinsic::Target` and `Intrinsic::OwnPid`.
 pub const TARGET: u32 = 8;
@@ -22,8 +22,18 @@ pub const WAKE_THRESHOLD: u32 = 32;
 /// The values of `Intrinsic::Exited` and `Intrinsic::ClosedAt`.
 pub const EXITED: u32 = 40;
 pub const CLOSED_AT: u32 = 48;
-/// A counter that numbers the inserts into wrapping arrays, on a cache line of its own.
-pub const NEXT_AGE: u32 = 64;
+/// What every hash starts from, so that traced programs cannot pick keys that collide.
+pub const SEED: u32 = 56;
+/// Always 0, which the verifier does not know.
+pub const ZERO: u32 = 64;
+/// The reference of the next node in the [`heap`](crate::heap), and the one whose allocation asks
+/// the runtime for more memory.
+pub const HEAP_USED: u32 = 192;
+pub const GROW_AT: u32 = 200;
+/// The first reference that has no memory yet.
+pub const HEAP_END: u32 = 216;
+/// The offset of the next lane.
+pub const LANES_USED: u32 = 208;
 /// Counts the records that did not fit in the ring.
 pub const LOST_EVENTS: u32 = 128;
 /// Counts the runs of `Op::Fail`. The one that finds 0 writes its term at [`ERROR_TERM`].
@@ -37,8 +47,16 @@ pub const CACHE_LINE: u32 = 64;
 /// A lock that goes by a key has 2 to the power of this many words, each on a cache line of its own.
 pub const STRIPE_BITS: u32 = 6;
 
-/// Keys below this, such as numbers of system calls, CPUs and signals, are indexed and not hashed.
-pub const SMALL_KEYS: u32 = 512;
+/// A lock's word is 0, its owner's CPU plus 1, or this while a block keeps handlers out.
+pub const PAUSED: i64 = -1;
+
+/// Set in the first 16 bits of a record from a run that saw [`GATE_EPOCH`] set.
+pub const RECORD_EPOCH: u16 = 1 << 15;
+
+/// The side that [`GATE_EPOCH`] picked for the run that sent a record, by its first word.
+pub fn epoch_of(word: u64) -> usize {
+    usize::from(word & u64::from(RECORD_EPOCH) != 0)
+}
 
 /// The slots of a table of `Intrinsic::Dispatch`.
 pub const DISPATCH_SLOTS: u32 = 1024;
@@ -48,22 +66,14 @@ pub fn symbol_offset(symbol: SymbolId) -> u32 {
     SYMBOLS + symbol.0 * 8
 }
 
-/// The offset of a [`Home::Slot`]. Each has a cache line to itself.
-pub fn slot_offset(module: &Module, index: u32) -> u32 {
-    symbol_offset(SymbolId(module.symbols.len() as u32)).next_multiple_of(CACHE_LINE)
-        + index * CACHE_LINE
-}
-
 /// The offset of a lock's first word.
 pub fn lock_offset(module: &Module, lock: LockId) -> u32 {
-    let slots = module.globals.iter().filter(|global| matches!(global.home, Home::Slot { .. }));
     let earlier = module.locks.iter().take(lock.0 as usize);
     let lines: u32 = earlier.map(|lock| if lock.by_key { 1 << STRIPE_BITS } else { 1 }).sum();
-    slot_offset(module, slots.count() as u32 + lines)
+    symbol_offset(module.symbols.next_idx()).next_multiple_of(CACHE_LINE) + lines * CACHE_LINE
 }
 
-/// The offset of the count of a global's updates that were dropped, as the kernel had no memory for
-/// the element or its bucket was busy.
+/// The offset of the count of a global's updates that were dropped, as the runtime did not keep up.
 pub fn dropped_offset(module: &Module, global: GlobalId) -> u32 {
     lock_offset(module, module.locks.next_idx()) + 8 * global.0
 }
@@ -76,6 +86,36 @@ pub fn loss_offset(module: &Module, subject: SubjectId, loss: Loss) -> u32 {
 
 pub fn control_size(module: &Module) -> u32 {
     loss_offset(module, module.subjects.next_idx(), Loss::ALL[0])
+}
+
+/// The word that starts an update of a [`Home::Logged`](crate::Home) global. Then come the key, with
+/// zeros for wildcards, and the amount or the value, if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UpdateHeader {
+    pub global: GlobalId,
+    pub update: Update,
+    pub keys: KeyMask,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    /// Or a sample.
+    Add,
+    Store,
+    Delete,
+}
+
+impl UpdateHeader {
+    /// [`RECORD_EPOCH`] may be joined to it.
+    pub fn word(self) -> u64 {
+        u64::from(self.global.0) << 32 | u64::from(self.keys.0) << 16 | self.update as u64
+    }
+
+    pub fn from_word(word: u64) -> Option<UpdateHeader> {
+        let update = *[Update::Add, Update::Store, Update::Delete].get(usize::from(word as u8))?;
+        let (global, keys) = (GlobalId((word >> 32) as u32), KeyMask(word as u32 >> 16));
+        Some(UpdateHeader { global, update, keys })
+    }
 }
 
 /// Why a run of a handler did not happen, or did not finish. The runtime reports each count.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rtap_diagnostic::Diagnostic;
 
 use crate::abi::ProbeKind;
-use crate::{Function, Module, Runs, Unit, UserBlock};
+use crate::{Function, Module, Runs, Turn, Unit, UserBlock};
 
 /// It starts with only handlers. Each becomes part of some units, or some blocks.
 #[derive(Clone, Debug)]
@@ -38,9 +38,19 @@ pub struct Handler {
     pub function: Function,
     pub kind: ProbeKind,
     pub sites: Vec<(Runs, SiteNames)>,
+    pub turn: Turn,
 }
 
 impl Handler {
+    pub fn new(function: Function, kind: ProbeKind, sites: Vec<(Runs, SiteNames)>) -> Handler {
+        Handler { function, kind, sites, turn: Turn::Free }
+    }
+
+    /// Whether it runs in userspace while handlers do in the kernel.
+    pub fn is_timer(&self) -> bool {
+        self.sites.iter().any(|(runs, _)| runs.is_timer())
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &crate::Event> {
         self.sites
             .iter()
@@ -79,8 +89,8 @@ pub enum Stage {
     Expanded,
     /// There are no handlers, and the blocks use only what userspace has.
     Runnable,
-    /// Each global that a unit uses has a home in the kernel.
-    Placed,
     /// Each buffer of a unit has its bound and its kind.
     Bounded,
+    /// Each global that a unit uses has a home in the kernel.
+    Placed,
 }

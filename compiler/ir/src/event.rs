@@ -19,6 +19,10 @@ pub enum Runs {
 }
 
 impl Runs {
+    pub fn is_timer(&self) -> bool {
+        matches!(self, Runs::User { trigger: Trigger::Timer { .. }, .. })
+    }
+
     pub fn kind(&self) -> ProbeKind {
         let Runs::Kernel(event) = self else { return ProbeKind::Userspace };
         match *event {
@@ -30,7 +34,7 @@ impl Runs {
             Event::Syscall { returns: true, .. } => ProbeKind::SyscallReturn,
             Event::Uprobe { returns: false, .. } => ProbeKind::Uprobe,
             Event::Uprobe { returns: true, .. } => ProbeKind::Uretprobe,
-            Event::Tracepoint { .. } => ProbeKind::Tracepoint,
+            Event::Tracepoint { .. } | Event::Instant => ProbeKind::Tracepoint,
             Event::Perf(_) => ProbeKind::Perf,
         }
     }
@@ -111,6 +115,9 @@ pub enum Event {
         returns: bool,
     },
     Perf(PerfEvent),
+    /// The runtime runs it, as the kernel's part of some timers. Its argument has the bit of each
+    /// [`Turn::AtInstant`](crate::Turn) that is due.
+    Instant,
 }
 
 impl Event {

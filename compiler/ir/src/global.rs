@@ -1,6 +1,6 @@
-//! Global variables, where each one lives, and how its elements lie in a map.
+//! Global variables, where each one lives, and how its elements are stored.
 
-use crate::{Constant, Span, Statistics, Type};
+use crate::{Constant, Span, Statistics, Type, abi};
 
 crate::id! {
     pub struct GlobalId;
@@ -19,8 +19,8 @@ pub struct Global {
     pub capacity: u32,
     /// Whether the script gave the capacity.
     pub sized: bool,
-    /// Whether a new element displaces an old one when the array is full. If it is also `sized`,
-    /// that is exactly the one that was inserted first.
+    /// Whether a new element displaces the oldest when the array is full; or, if it is `relaxed`,
+    /// an old one.
     pub wraps: bool,
     /// Its author vouches that runs may use it at once, and see each other's changes one by one. So it
     /// needs no lock.
@@ -43,22 +43,53 @@ pub enum Home {
     User,
     /// A scalar that is fresh in each run of a handler. In kernel functions it has become SSA values.
     Run,
-    /// A number in the nth slot of the control block. If the kernel only adds to it, a userspace
-    /// block works on a snapshot and commits the difference.
-    Slot { index: u32, additive: bool },
-    /// The kernel only writes it, in one way. Its maps hold the changes, and userspace the value.
-    /// With `epochs` there are two maps, picked by [`abi::GATE_EPOCH`](crate::abi::GATE_EPOCH);
-    /// without, one that is drained when tracing has stopped. The maps are per-CPU if `per_cpu`,
-    /// and a per-CPU array of one element if it also has no keys. With `small_keys`, each map has a
-    /// [`MapRole::SmallKeys`](crate::MapRole::SmallKeys) beside it.
-    Changes { change: Change, epochs: bool, per_cpu: bool, small_keys: bool },
-    /// A hash map, updated in place. If a userspace block clears it while handlers run, there are
-    /// two, picked by bit `switch` of the gate word, so that the clearing loses nothing.
-    /// `additive` says that the kernel changes elements only by `Add` or `Sample`.
-    Shared { switch: Option<u8>, additive: bool },
-    /// Its one key is always `tid()`, and only kernel handlers use it, one element at a time:
-    /// task-local storage, with a word after the value that says whether it is present.
-    Task,
+    /// Handlers only write it, in one way. The kernel holds the changes, and userspace the value.
+    /// With `epochs` the changes have two sides; without, they are taken in when tracing has stopped.
+    Changes { change: Change, epochs: bool },
+    /// Handlers only write it, in an order that matters, by keys that only userspace can spell. Each
+    /// update goes there through a ring.
+    Logged,
+    /// Handlers only read it. If it is `switched`, a timer writes it, on the side that is not in use.
+    Published { switched: bool },
+    /// An array of which each element has one user at a time: its thread, or whoever holds a lock.
+    /// If it is not `counted`, it is never full.
+    Owned { counted: bool },
+    /// Whoever holds its lock has all of it. Timers read `snapshots`. A number needs no lock if each
+    /// run makes one atomic operation on it.
+    Locked { snapshots: bool },
+}
+
+impl Home {
+    pub fn all() -> impl Iterator<Item = Home> {
+        let flagged = [false, true].into_iter().flat_map(|flag| {
+            let changes = [Change::Store, Change::Add, Change::Sample]
+                .map(|change| Home::Changes { change, epochs: flag });
+            changes.into_iter().chain([
+                Home::Published { switched: flag },
+                Home::Owned { counted: flag },
+                Home::Locked { snapshots: flag },
+            ])
+        });
+        flagged.chain([Home::User, Home::Run, Home::Logged])
+    }
+
+    /// Whether the kernel holds its value while tracing, and not just changes to it.
+    pub fn is_resident(self) -> bool {
+        matches!(self, Home::Published { .. } | Home::Owned { .. } | Home::Locked { .. })
+    }
+
+    pub fn is_locked(self) -> bool {
+        matches!(self, Home::Locked { .. })
+    }
+
+    /// The bit of the gate word that picks one of its two sides, if it has two.
+    pub fn side_bit(self) -> Option<u64> {
+        match self {
+            Home::Changes { epochs: true, .. } | Home::Logged => Some(abi::GATE_EPOCH),
+            Home::Published { switched: true } => Some(abi::GATE_COPY),
+            _ => None,
+        }
+    }
 }
 
 /// How a change joins the value.
@@ -82,7 +113,7 @@ pub struct Lock {
 }
 
 impl Type {
-    /// The bytes that it takes in a map. A string is padded with zeros, and ends in at least one.
+    /// The bytes that it takes in a global. A string is padded with zeros, and ends in at least one.
     /// A term has its length in the first word, and is padded with zeros.
     pub fn stored_size(self) -> u32 {
         match self {
@@ -119,27 +150,16 @@ impl Global {
         self.keys[..column].iter().map(|key| key.stored_size()).sum()
     }
 
-    /// The size of a map's key. A scalar's is four zero bytes.
     pub fn key_size(&self) -> u32 {
-        self.key_offset(self.keys.len()).max(4)
+        self.key_offset(self.keys.len())
     }
 
-    /// The size of what an element holds, which starts its value in a map.
+    /// The size of what an element holds.
     pub fn payload_size(&self) -> u32 {
         match &self.holds {
             Holds::Value(ty) => ty.stored_size(),
             Holds::Aggregate(statistics) => statistics.words() as u32 * 8,
         }
-    }
-
-    /// Whether a word after the payload holds the element's age: what
-    /// [`abi::NEXT_AGE`](crate::abi::NEXT_AGE) gave when it was inserted.
-    pub fn has_age(&self) -> bool {
-        self.wraps && self.sized && matches!(self.home, Home::Shared { .. })
-    }
-
-    pub fn value_size(&self) -> u32 {
-        self.payload_size() + if self.has_age() || self.home == Home::Task { 8 } else { 0 }
     }
 
     pub fn statistics(&self) -> Option<&Statistics> {

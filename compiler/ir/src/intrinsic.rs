@@ -197,10 +197,16 @@ intrinsics! {
     System = "__system"(String) -> Nothing, Output, User;
     /// Ends the session once this handler has finished.
     Exit = "__exit"() -> Nothing, Writes, Anywhere;
-        /// Whether a handler has called `exit()`.
+    /// Whether a handler has called `exit()`.
     Exited = "__exited"() -> Long, Reads, Kernel;
     /// Nanoseconds of `CLOCK_MONOTONIC` when tracing stopped; until then, 0.
     ClosedAt = "__closed_at"() -> Long, Reads, Anywhere;
+    /// Counts this run as one in flight, and reads the gate word anew.
+    Enter = "__enter"() -> Nothing, Writes, Kernel;
+    /// Sends what has been emitted, and counts the run out again.
+    Leave = "__leave"() -> Nothing, Writes, Kernel;
+    /// Flips [`abi::GATE_EPOCH`](crate::abi::GATE_EPOCH).
+    Switch = "__switch"() -> Nothing, Writes, Kernel;
     /// `(loss, subject)`: counts an [`abi::Loss`](crate::abi::Loss).
     Lose = "__lose"(Fixed, Fixed) -> Nothing, Writes, Kernel;
 
@@ -216,7 +222,7 @@ intrinsics! {
     SiteId = "__site_id"() -> Long, Context, Compiler;
     /// Counts a turn of a loop: 0 once a kernel handler has used up `MAXACTION`.
     Spend = "__spend"() -> Long, Writes, Compiler;
-        /// Unless this is true, the run is skipped and counted, if it would otherwise do anything.
+    /// Unless this is true, the run is skipped and counted, if it would otherwise do anything.
     Expect = "__expect"(Long) -> Nothing, Writes, Compiler;
     /// A compile error with this message, unless folding removes the branch that it is in.
     Refuse = "__refuse"(String) -> Nothing, Writes, Compiler;

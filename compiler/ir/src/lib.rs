@@ -14,6 +14,7 @@ pub mod format;
 mod function;
 mod global;
 mod grouping;
+pub mod heap;
 mod ids;
 mod intrinsic;
 mod kprobes;
@@ -37,12 +38,13 @@ pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
 pub use module::{
-    Constant, Features, Limits, Module, PreemptionGuard, SubjectId, SymbolId, Table, TableId, Text,
+    Constant, Features, Limits, Module, PreemptionGuard, SubjectId, Switching, SymbolId, Table,
+    TableId, Text,
 };
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{
     Attach, BpfMap, BpfObject, BpfProgram, Instruction, MapId, MapKind, MapRole, Program,
-    ProgramKind, Subprogram, Unit, UserBlock,
+    ProgramKind, Subprogram, Turn, Unit, UserBlock,
 };
 pub use rtap_diagnostic::{FileId, SourceFile, Span};
 pub use statistics::{Extractor, Field, Histogram, Statistics};

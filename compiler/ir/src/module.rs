@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::stacks::MemberOffsets;
 use crate::{
-    Architecture, Event, Function, FunctionId, Global, GlobalId, IndexVec, KernelAddress,
+    Architecture, Event, Function, FunctionId, Global, GlobalId, IndexVec, Inst, KernelAddress,
     MissedCounters, Span, Type,
 };
 
@@ -113,6 +113,20 @@ pub struct Features {
     pub preemptible_tracepoints: bool,
     /// Looked for only if there is a lock. Linux has it from 6.10 on.
     pub preemption_guard: Option<PreemptionGuard>,
+    /// The CPUs that there can be.
+    pub cpus: u32,
+}
+
+/// How the runtime learns that no run is left from before it flipped the gate's epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Switching {
+    /// It never flips it.
+    #[default]
+    Never,
+    /// It waits for an RCU grace period, which costs handlers nothing.
+    ByGracePeriod,
+    /// That would take too long for a timer, so runs count themselves in and out.
+    ByCounting,
 }
 
 /// The BTF ids of `bpf_preempt_disable` and `bpf_preempt_enable`.
@@ -133,6 +147,8 @@ pub struct Module {
     pub tables: IndexVec<TableId, Table>,
     pub symbols: IndexVec<SymbolId, KernelAddress>,
     pub locks: IndexVec<crate::LockId, crate::Lock>,
+    pub switching: Switching,
+    pub layout: crate::heap::Layout,
     /// The probe points of each.
     pub subjects: IndexVec<SubjectId, Vec<Span>>,
     pub limits: Limits,
@@ -155,6 +171,8 @@ impl Module {
             architecture,
             features: Features::default(),
             locks: IndexVec::new(),
+            switching: Switching::Never,
+            layout: crate::heap::Layout::default(),
             subjects: IndexVec::new(),
             functions,
             globals,
@@ -177,6 +195,17 @@ impl Module {
             }
         }
         seen.into_iter_enumerated().filter_map(|(id, seen)| seen.then_some(id)).collect()
+    }
+
+    /// The instructions of a function, and of all that it calls.
+    pub fn insts_from<'a>(&'a self, function: &'a Function) -> impl Iterator<Item = &'a Inst> {
+        let called = self.reachable(function.callees()).into_iter();
+        function.insts().chain(called.flat_map(|id| self[id].insts()))
+    }
+
+    /// The lock that a global has, if it has one.
+    pub fn lock_of(&self, global: GlobalId) -> Option<crate::LockId> {
+        self.locks.position(|lock| lock.globals.contains(&global))
     }
 
     /// A table with `initial` for each global.

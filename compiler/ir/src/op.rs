@@ -30,7 +30,7 @@ pub enum Op {
     /// `keys... -> value`: 0, `""` or the empty term if the element is absent. A scalar has no keys.
     Load(GlobalId),
     /// `keys..., value -> ok`. Here and below, `ok` is 0 only if the array is full. An insert that
-    /// the kernel refuses for another reason is counted as a loss.
+    /// finds no memory is counted as a loss.
     Store(GlobalId),
     /// `keys..., long -> ok, previous`: an atomic add, which creates the element.
     Add(GlobalId),
@@ -51,6 +51,8 @@ pub enum Op {
     Walk(GlobalId, KeyMask, Option<Order>),
     /// `cursor -> more, keys...`: the next element's keys, which mean nothing if `more` is 0.
     Step(GlobalId),
+    /// `->`: copies a locked global to where a timer reads it. Kernel only.
+    Snapshot(GlobalId),
 
     /// `key -> ok`, without the key unless the lock goes by one. It reads the gate word anew. Kernel
     /// only, outside loops, and `ok` decides the block's branch.
@@ -94,7 +96,8 @@ impl Op {
             | Op::Contains(id, _)
             | Op::Delete(id, _)
             | Op::Walk(id, ..)
-            | Op::Step(id) => Some(id),
+            | Op::Step(id)
+            | Op::Snapshot(id) => Some(id),
             _ => None,
         }
     }
@@ -104,11 +107,16 @@ impl Op {
         matches!(self, Op::Store(_) | Op::Add(_) | Op::Sample(_) | Op::Delete(..))
     }
 
+    /// Whether its outcome depends on what its global holds, as all do but clearing it.
+    pub fn looks(&self) -> bool {
+        self.global().is_some() && !matches!(self, Op::Delete(_, KeyMask::NONE))
+    }
+
     /// Which of an array's `arity` keys the operation's first arguments give.
     pub fn keys(&self, arity: usize) -> KeyMask {
         match *self {
             Op::Contains(_, mask) | Op::Delete(_, mask) | Op::Walk(_, mask, _) => mask,
-            Op::Step(_) => KeyMask::NONE,
+            Op::Step(_) | Op::Snapshot(_) => KeyMask::NONE,
             _ => KeyMask::all(arity),
         }
     }
@@ -198,7 +206,7 @@ impl KeyMask {
 }
 
 /// The order of a `foreach`. Ties come in ascending order of their keys, first key first, and
-/// strings compare as unsigned bytes. Without an order, elements come as the executor finds them.
+/// strings compare as unsigned bytes. Without an order, elements come oldest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Order {
     pub by: SortBy,

@@ -1,6 +1,6 @@
 //! A compiled script: plain data, and all that the runtime gets.
 
-use crate::{Event, Function, FunctionId, GlobalId, IndexVec, Module, SourceFile, Span, Trigger};
+use crate::{Event, Function, FunctionId, IndexVec, Module, SourceFile, Span, Trigger};
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -18,6 +18,20 @@ pub struct Program {
 pub struct UserBlock {
     pub trigger: Trigger,
     pub function: FunctionId,
+    pub turn: Turn,
+}
+
+/// How a timer's block takes its turn among the handlers' runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Turn {
+    /// It uses no locked global.
+    #[default]
+    Free,
+    /// Given this bit, the program of [`Event::Instant`] takes snapshots and makes the block's
+    /// changes to locked globals. The block then runs on the snapshots.
+    AtInstant(u8),
+    /// Handlers that need its lock are skipped while it runs.
+    Pausing,
 }
 
 /// What the back end makes one BPF program of: the fused handlers of some events.
@@ -57,6 +71,8 @@ pub enum ProgramKind {
         returns: bool,
     },
     PerfEvent,
+    /// It is attached to nothing, and runs whether or not the gate is open.
+    Instant,
 }
 
 impl ProgramKind {
@@ -74,6 +90,7 @@ impl ProgramKind {
             Event::Tracepoint { .. } => ProgramKind::RawTracepoint,
             Event::Syscall { btf_id, returns, .. } => ProgramKind::Syscall { btf_id, returns },
             Event::Perf(_) => ProgramKind::PerfEvent,
+            Event::Instant => ProgramKind::Instant,
         }
     }
 
@@ -86,6 +103,7 @@ impl ProgramKind {
             ProgramKind::Trampoline { .. } => "Trampoline",
             ProgramKind::Syscall { .. } => "Syscall",
             ProgramKind::PerfEvent => "PerfEvent",
+            ProgramKind::Instant => "Instant",
         }
     }
 }
@@ -141,17 +159,16 @@ pub enum MapRole {
     Scratch,
     /// Literals and other constants of the back end.
     Constants,
-    /// `epoch` is the value of the gate's bit that picks this map, or 0.
-    Global {
-        global: GlobalId,
-        epoch: u8,
-    },
-    /// A per-CPU array for the elements whose one key is below
-    /// [`abi::SMALL_KEYS`](crate::abi::SMALL_KEYS). A word after each value says that it is present.
-    SmallKeys {
-        global: GlobalId,
-        epoch: u8,
-    },
+    /// One value, laid out as [`heap`](crate::heap) says.
+    Heap,
+    /// The heap's chunks, which the runtime adds.
+    Chunks,
+    /// `entries` is for each possible CPU.
+    Lanes,
+    /// A ring that wakes the runtime when the heap should grow.
+    Growth,
+    /// A ring of the updates to logged globals. The runtime picks its size.
+    Updates,
     Dispatch(u8),
     /// The unwind tables of [`stacks`](crate::stacks), which the runtime fills.
     UnwindTables,
@@ -161,19 +178,17 @@ pub enum MapRole {
 
 impl MapRole {
     /// What listings and `bpftool` call the map.
-    pub fn name(self, module: &Module) -> String {
-        let primes = |epoch: u8| "'".repeat(epoch.into());
+    pub fn name(self) -> String {
         match self {
             MapRole::Control => "control".into(),
             MapRole::Ring => "ring".into(),
             MapRole::Scratch => "scratch".into(),
             MapRole::Constants => "constants".into(),
-            MapRole::Global { global, epoch } => {
-                format!("{}{}", module[global].name, primes(epoch))
-            }
-            MapRole::SmallKeys { global, epoch } => {
-                format!("{}.small{}", module[global].name, primes(epoch))
-            }
+            MapRole::Heap => "heap".into(),
+            MapRole::Chunks => "chunks".into(),
+            MapRole::Lanes => "lanes".into(),
+            MapRole::Growth => "growth".into(),
+            MapRole::Updates => "updates".into(),
             MapRole::Dispatch(table) => format!("dispatch({table})"),
             MapRole::UnwindTables => "unwindtables".into(),
             MapRole::WantedFiles => "wantedfiles".into(),
@@ -184,16 +199,11 @@ impl MapRole {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MapKind {
     Array,
-    PerCpuArray,
     Hash {
-        per_cpu: bool,
         preallocated: bool,
     },
-    LruHash {
-        per_cpu: bool,
-    },
-    /// It needs BTF: an `int` key, and an array of words as its value.
-    TaskStorage,
+    /// Its elements are arrays of one value, of `value_size`.
+    ArrayOfArrays,
     Ring,
     ProgramArray,
 }

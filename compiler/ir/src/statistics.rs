@@ -144,18 +144,6 @@ impl Statistics {
         self.set_squares(row, squares);
     }
 
-    /// Takes the samples of `earlier`, an older state of `row`, out of it. The extremes stay.
-    pub fn subtract(&self, row: &mut [u64], earlier: &[u64]) {
-        let squares = self.squares(row).wrapping_sub(self.squares(earlier));
-        let extremes = [self.word(Field::Min), self.word(Field::Max)];
-        for (word, (ours, &theirs)) in row.iter_mut().zip(earlier).enumerate() {
-            if !extremes.contains(&Some(word)) {
-                *ours = ours.wrapping_sub(theirs);
-            }
-        }
-        self.set_squares(row, squares);
-    }
-
     /// A field's value, or the first bucket's; 0 if it is not stored.
     pub fn field(&self, row: &[u64], field: Field) -> i64 {
         self.word(field).map_or(0, |word| row[word] as i64 ^ field.mask())

@@ -177,7 +177,7 @@ impl Verifier<'_> {
         Some(match &inst.op {
             Op::Const(_) | Op::Symbol(_) => (vec![], vec![Long]),
             Op::Lock(lock) => (vec![Long; self.module.locks[*lock].by_key.into()], vec![Long]),
-            Op::Unlock(_) => (vec![], vec![]),
+            Op::Unlock(_) | Op::Snapshot(_) => (vec![], vec![]),
             Op::Text(_) => (vec![], vec![Buffer]),
             Op::Binary(_) => (vec![Long, Long], vec![Long]),
             Op::Concat => (vec![Buffer; inst.args.len()], vec![Buffer]),
@@ -250,7 +250,7 @@ impl Verifier<'_> {
             Op::Call(_) | Op::Print(_) => unit_before(Stage::Deferred),
             Op::Format(_) => unit_before(Stage::Expanded),
             Op::Pack(_) | Op::Emit(_) | Op::Fail(_) => in_unit,
-            Op::Lock(_) | Op::Unlock(_) => in_unit || self.role == Role::Handler,
+            Op::Lock(_) | Op::Unlock(_) | Op::Snapshot(_) => in_unit || self.role == Role::Handler,
             Op::Intrinsic(Intrinsic::RegexGroup) => unit_before(Stage::Expanded),
             Op::Intrinsic(Intrinsic::ProbeKind | Intrinsic::Spend | Intrinsic::Abort)
                 if self.role == Role::Handler =>

@@ -28,6 +28,8 @@ pub struct Inliner<'m> {
     summaries: &'m Summaries,
     /// How many calls of recursive functions are being inlined.
     recursion: u32,
+    /// In userspace too, it inlines every call that is not recursive.
+    thorough: bool,
     flattened: FxHashMap<(FunctionId, ProbeKind, u32), Rc<Function>>,
 }
 
@@ -50,7 +52,17 @@ pub fn answer_for_kind(function: &mut Function, kind: ProbeKind) {
 
 impl<'m> Inliner<'m> {
     pub fn new(module: &'m Module, summaries: &'m Summaries) -> Inliner<'m> {
-        Inliner { module, summaries, recursion: 0, flattened: FxHashMap::default() }
+        Inliner {
+            module,
+            summaries,
+            recursion: 0,
+            thorough: false,
+            flattened: FxHashMap::default(),
+        }
+    }
+
+    pub fn thorough(module: &'m Module, summaries: &'m Summaries) -> Inliner<'m> {
+        Inliner { thorough: true, ..Inliner::new(module, summaries) }
     }
 
     /// Specialises a function for a kind of probe.
@@ -123,6 +135,7 @@ impl<'m> Inliner<'m> {
                 (tiny && !callee.insts().any(is_remote_number))
                     || !self.summaries.is_deferrable(id, self.module)
             }
+            Side::User if self.thorough => !recursive,
             Side::User => {
                 (tiny && callee.callees().next().is_none())
                     || (self.summaries[id].contextual && !recursive)

@@ -5,7 +5,7 @@ use rtap_diagnostic::Errors;
 use rtap_ir::abi::Loss;
 use rtap_ir::builder::{Builder, intern};
 use rtap_ir::{
-    Attach, BinaryOp, BlockId, Draft, Event, Function, Global, GlobalId, Handler, Intrinsic,
+    Attach, BinaryOp, BlockId, Draft, Event, Function, Global, GlobalId, Handler, Home, Intrinsic,
     Module, Op, ProgramKind, Runs, SiteNames, SubjectId, Terminator, Type, Unit, group_by,
 };
 use rtap_optimise::{Call, Side, simplify, splice};
@@ -36,7 +36,11 @@ pub fn fuse_handlers(draft: &mut Draft) -> Result<(), Errors> {
     let on_error = match draft.module.limits.max_errors {
         _ if draft.suppress_errors => OnError::Count,
         0 => OnError::Stop,
-        _ => OnError::CountThenStop(draft.module.globals.push(Global::counter("__errors"))),
+        _ => {
+            let errors =
+                Global { home: Home::Locked { snapshots: false }, ..Global::counter("__errors") };
+            OnError::CountThenStop(draft.module.globals.push(errors))
+        }
     };
     let handlers = draft.take_handlers(true);
     draft.units = Fuser { module: &mut draft.module, handlers: &handlers, on_error }.units();

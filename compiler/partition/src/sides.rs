@@ -10,7 +10,7 @@ use crate::sites::name_sites;
 /// A timer that asks about the current task runs in the kernel.
 pub fn choose_sides(draft: &mut Draft) -> Result<(), Errors> {
     let summaries = Summaries::of(&draft.module);
-    for Handler { function, kind, sites } in std::mem::take(&mut draft.handlers) {
+    for Handler { function, kind, sites, .. } in std::mem::take(&mut draft.handlers) {
         let (mut in_userspace, mut in_kernel) = (Vec::new(), Vec::new());
         for (runs, names) in sites {
             match runs {
@@ -28,12 +28,15 @@ pub fn choose_sides(draft: &mut Draft) -> Result<(), Errors> {
                 Runs::User { .. } => in_userspace.push((runs, names)),
             }
         }
-        if !in_userspace.is_empty() {
-            draft.handlers.push(Handler { function: function.clone(), kind, sites: in_userspace });
+        // A timer may be changed for its turn among the handlers, so it is kept apart.
+        let (timers, others): (Vec<_>, _) =
+            in_userspace.into_iter().partition(|(runs, _)| runs.is_timer());
+        for sites in [others, timers].into_iter().filter(|sites| !sites.is_empty()) {
+            draft.handlers.push(Handler::new(function.clone(), kind, sites));
         }
         if !in_kernel.is_empty() {
             let kind = if kind == ProbeKind::Userspace { ProbeKind::Perf } else { kind };
-            draft.handlers.push(Handler { function, kind, sites: in_kernel });
+            draft.handlers.push(Handler::new(function, kind, in_kernel));
         }
     }
     Ok(())
@@ -48,10 +51,8 @@ pub fn make_blocks(draft: &mut Draft) -> Result<(), Errors> {
             let name = names.texts[SiteText::Point as usize].to_string();
             let mut function = Function { name, ..handler.function.clone() };
             name_sites(&mut function, &[names], &mut draft.module);
-            blocks.push((
-                sequence,
-                UserBlock { trigger, function: draft.module.functions.push(function) },
-            ));
+            let function = draft.module.functions.push(function);
+            blocks.push((sequence, UserBlock { trigger, function, turn: handler.turn }));
         }
     }
     blocks.sort_by_key(|&(sequence, _)| sequence);

@@ -4,10 +4,14 @@ use rtap_ir::stacks::{Member, MemberOffsets};
 use rtap_ir::{Intrinsic, MissedCounters, Module, Op, PreemptionGuard, ProgramKind, Unit};
 use rtap_target::{Image, Target};
 
+/// What is taken for a machine that is not this one.
+const USUAL_CPUS: u32 = 16;
+
 pub fn features(target: &dyn Target) -> rtap_ir::Features {
     rtap_ir::Features {
         preemptible_tracepoints: target.has(rtap_target::KernelFeature::PreemptibleTracepoints),
         preemption_guard: None,
+        cpus: target.cpus().unwrap_or(USUAL_CPUS),
     }
 }
 

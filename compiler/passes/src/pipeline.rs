@@ -22,16 +22,17 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "needed",       leaves: Stage::Specialised, run: strings::inline_needed_calls },
     Pass { name: "kernel-rules", leaves: Stage::Specialised, run: partition::check_kernel_handlers },
     Pass { name: "expectations", leaves: Stage::Specialised, run: sharing::check_expectations_late },
+    Pass { name: "homes",        leaves: Stage::Specialised, run: sharing::place_globals },
     Pass { name: "locks",        leaves: Stage::Specialised, run: sharing::take_locks },
+    Pass { name: "switching",    leaves: Stage::Specialised, run: sharing::choose_switching },
     Pass { name: "fuse",         leaves: Stage::Fused,       run: partition::fuse_handlers },
     Pass { name: "defer",        leaves: Stage::Deferred,    run: strings::defer },
     Pass { name: "expand",       leaves: Stage::Expanded,    run: strings::expand },
     Pass { name: "blocks",       leaves: Stage::Expanded,    run: partition::make_blocks },
     Pass { name: "userspace",    leaves: Stage::Expanded,    run: optimise::finish_userspace },
     Pass { name: "user-rules",   leaves: Stage::Runnable,    run: partition::check_blocks },
-    Pass { name: "homes",        leaves: Stage::Placed,      run: sharing::place_globals },
     Pass { name: "bounds",       leaves: Stage::Bounded,     run: strings::infer_bounds },
-    Pass { name: "capacities",   leaves: Stage::Bounded,     run: sharing::fit_capacities },
+    Pass { name: "layout",       leaves: Stage::Placed,      run: sharing::lay_out },
 ];
 
 /// The least that the interpreter needs, for a script that has only userspace blocks.

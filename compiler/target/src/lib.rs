@@ -57,6 +57,11 @@ pub trait Target {
     fn has(&self, feature: KernelFeature) -> bool {
         feature.is_in(self)
     }
+    /// The CPUs that there can be, if this is the kernel that runs now.
+    fn cpus(&self) -> Option<u32> {
+        let list = self.setting("/sys/devices/system/cpu/possible")?;
+        Some(list.rsplit(['-', ',']).next()?.trim().parse::<u32>().ok()? + 1)
+    }
     /// Whether this is the kernel that runs now.
     fn is_running(&self) -> bool;
     /// A value of the running kernel, by its path under `/proc` or `/sys`.

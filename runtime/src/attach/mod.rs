@@ -32,6 +32,7 @@ type Site<'a> = (u64, &'a Event);
 
 fn sites(handler: &BpfProgram) -> Vec<Site<'_>> {
     match &handler.attach {
+        _ if handler.kind == ProgramKind::Instant => Vec::new(),
         Attach::Events(events) => (0..).zip(events).collect(),
         Attach::Slots { .. } => Vec::new(),
     }
@@ -195,7 +196,7 @@ fn feature_of(kind: ProgramKind) -> Feature {
     match kind {
         ProgramKind::Kprobe { .. } => Feature::Kprobes,
         ProgramKind::Uprobe { .. } => Feature::Uprobes,
-        ProgramKind::RawTracepoint => Feature::Tracepoints,
+        ProgramKind::RawTracepoint | ProgramKind::Instant => Feature::Tracepoints,
         ProgramKind::BtfTracepoint { .. } | ProgramKind::Syscall { .. } => Feature::Btf,
         ProgramKind::Trampoline { .. } => Feature::Fentry,
         ProgramKind::PerfEvent => Feature::SoftwareEvents,
@@ -211,7 +212,7 @@ fn name(event: &Event) -> String {
         Event::Uprobe { address, .. } => {
             format!("{}+{:#x}", address.path.display(), address.offset)
         }
-        Event::Perf(PerfEvent::Timer { .. }) => "a timer".into(),
+        Event::Perf(PerfEvent::Timer { .. }) | Event::Instant => "a timer".into(),
         Event::Perf(_) => "a perf event".into(),
     }
 }
@@ -230,6 +231,7 @@ fn attach_one(
         Event::Kprobe { address, returns, .. } => vec![kprobes::open(address, *returns, many)?],
         Event::Uprobe { address, returns } => vec![uprobes::open(address, *returns)?],
         Event::Perf(event) => perf::open(event)?,
+        Event::Instant => Vec::new(),
         Event::Trampoline { .. } | Event::Tracepoint { .. } | Event::Syscall { .. } => {
             let name =
                 CString::new(name(event)).ok().filter(|_| kind == ProgramKind::RawTracepoint);

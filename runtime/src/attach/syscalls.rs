@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::Feature;
-use crate::sys::map::{Map, MapSpec, Update};
+use crate::sys::map::{Map, MapSpec};
 use crate::sys::{link, perf};
 
 const TRACEPOINT: u32 = 2;
@@ -61,6 +61,6 @@ pub(super) fn attach(program: BorrowedFd<'_>, returns: bool) -> io::Result<Vec<O
         flags: BPF_F_PRESERVE_ELEMS,
         ..MapSpec::array("rtap_event", 4, 1)
     })?;
-    holder.update(&[0; 4], &event.as_raw_fd().to_le_bytes(), Update::Any)?;
+    holder.update(&[0; 4], &event.as_raw_fd().to_le_bytes())?;
     Ok(vec![link::perf_event(program, event, 0)?, holder.as_fd().try_clone_to_owned()?])
 }

@@ -20,13 +20,13 @@ pub(crate) struct Outbox {
     sender: mpsc::Sender<Message>,
     status: Arc<Status>,
     buffer: Vec<u8>,
-    /// What blocks have said ahead of the records before them, each with the position in the ring
-    /// that it follows.
+    /// What blocks have said ahead of the records before them, each with the number of the place
+    /// among the records where it goes.
     held: VecDeque<(u64, Message)>,
     held_bytes: usize,
-    /// The position that what is said now follows, if the ring has not been read so far.
+    /// The place of what is said now, if that has not been reached.
     behind: Option<u64>,
-    /// How far the ring has been read.
+    /// The last place that has been.
     position: u64,
 }
 
@@ -85,15 +85,14 @@ impl Outbox {
         self.status.failure.get()
     }
 
-    /// What is said from now on follows the records up to this position in the ring; with `None`,
-    /// those that have been read.
+    /// What is said from now on goes at this place among the records; with `None`, after those that
+    /// have been read.
     pub fn speak_after(&mut self, position: Option<u64>) {
         self.flush();
         self.behind = position.filter(|&position| position > self.position);
     }
 
-    /// The ring has been read so far.
-    #[inline]
+    /// The records have been read up to this place.
     pub fn reach(&mut self, position: u64) {
         self.position = position;
         if self.held.front().is_some_and(|&(after, _)| after <= position) {

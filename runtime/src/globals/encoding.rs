@@ -1,4 +1,4 @@
-//! Turns elements into the bytes of a map, and back.
+//! Turns elements into the bytes that the kernel stores, and back.
 
 use rtap_ir::abi::TermLayout;
 use rtap_ir::{Global, Holds, Module, Type};
@@ -71,22 +71,19 @@ fn encode(ty: Type, value: &Datum, out: &mut Vec<u8>) -> bool {
     text.len() == value.bytes().len()
 }
 
-/// `None` if a key is longer than any that the map can hold.
+/// `None` if a key is longer than any that the kernel can hold.
 pub(super) fn encode_key(global: &Global, key: &[Datum]) -> Option<Vec<u8>> {
     let mut out = Vec::with_capacity(global.key_size() as usize);
     let whole = global.keys.iter().zip(key).all(|(&ty, value)| encode(ty, value, &mut out));
-    out.resize(global.key_size() as usize, 0);
     whole.then_some(out)
 }
 
-/// A map's whole value, with 0 for any age.
 pub(super) fn encode_element(global: &Global, element: &Element) -> Vec<u8> {
-    let mut out = Vec::with_capacity(global.value_size() as usize);
+    let mut out = Vec::with_capacity(global.payload_size() as usize);
     match (element, &global.holds) {
         (Element::Value(value), Holds::Value(ty)) => _ = encode(*ty, value, &mut out),
         (Element::Samples(row), _) => out.extend(row.iter().flat_map(|word| word.to_le_bytes())),
         (Element::Value(_), Holds::Aggregate(_)) => {}
     }
-    out.resize(global.value_size() as usize, 0);
     out
 }

@@ -1,75 +1,72 @@
-//! Which globals a userspace block uses, and which it is sure to clear.
+//! What userspace blocks do with the globals that handlers use, and so which can share an instant.
 
 use std::collections::BTreeSet;
 
-use rtap_ir::{FunctionId, GlobalId, IndexVec, KeyMask, Module, Op, Terminator};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rtap_ir::{GlobalId, Home, Module, Turn, UserBlock};
 
-type Globals = BTreeSet<GlobalId>;
+/// How blocks take their turn among the handlers' runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    /// They need none.
+    #[default]
+    Apart,
+    /// Their instant is when they start.
+    Watching,
+    /// Their instant is when they end.
+    Publishing,
+    /// They hold a lock throughout.
+    Pausing,
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Footprint {
-    pub uses: Globals,
-    /// Cleared on every path that does not end in an error.
-    pub clears: Globals,
+    pub(super) role: Role,
+    /// The bits of their [`Turn::AtInstant`].
+    pub(super) turns: u64,
+    /// The globals that they do more to than clear.
+    pub(super) looks: BTreeSet<GlobalId>,
+    pub(super) writes: BTreeSet<GlobalId>,
 }
 
 impl Footprint {
-    pub fn of(block: FunctionId, module: &Module) -> Footprint {
-        let (mut reached, mut pending) = (FxHashSet::from_iter([block]), vec![block]);
-        let mut uses = Globals::new();
-        while let Some(function) = pending.pop() {
-            uses.extend(module[function].insts().filter_map(|inst| inst.op.global()));
-            pending.extend(module[function].callees().filter(|&callee| reached.insert(callee)));
-        }
-        Footprint { uses, clears: cleared(block, module, &mut FxHashMap::default(), 0) }
-    }
-
-    pub fn extend(&mut self, other: &Footprint) {
-        self.uses.extend(&other.uses);
-        self.clears.extend(&other.clears);
-    }
-}
-
-/// What a function has cleared whenever it returns. A recursive or very deep call counts as
-/// clearing nothing, which is always safe.
-fn cleared(
-    id: FunctionId,
-    module: &Module,
-    known: &mut FxHashMap<FunctionId, Globals>,
-    depth: u32,
-) -> Globals {
-    if known.contains_key(&id) || depth > 64 {
-        return known.get(&id).cloned().unwrap_or_default();
-    }
-    known.insert(id, Globals::new());
-    let function = &module[id];
-    // Blocks stand in reverse postorder, and going round a loop only clears more, so one pass does.
-    let mut on_entry: IndexVec<rtap_ir::BlockId, Option<Globals>> = function.per_block(None);
-    let mut on_return = None;
-    let meet = |state: &mut Option<Globals>, path: &Globals| {
-        *state = Some(state.as_ref().map_or_else(|| path.clone(), |others| others & path));
-    };
-    for (index, block) in function.blocks.iter().enumerate() {
-        let mut path = on_entry[index].take().unwrap_or_default();
-        for inst in &block.insts {
-            match inst.op {
-                Op::Delete(global, KeyMask::NONE) => _ = path.insert(global),
-                Op::Call(callee) => path.extend(cleared(callee, module, known, depth + 1)),
+    pub fn of(block: &UserBlock, module: &Module) -> Footprint {
+        let mut footprint = Footprint::default();
+        for inst in module.insts_from(&module[block.function]) {
+            let Some(id) = inst.op.global() else { continue };
+            footprint.looks.extend(inst.op.looks().then_some(id));
+            footprint.writes.extend(inst.op.writes().then_some(id));
+            match module[id].home {
+                Home::Changes { .. } | Home::Logged => footprint.role = Role::Watching,
+                Home::Published { .. } if inst.op.writes() => footprint.role = Role::Publishing,
                 _ => {}
             }
         }
-        match block.terminator {
-            Terminator::Return(_) => meet(&mut on_return, &path),
-            Terminator::Invoke { callee, ok, error, .. } => {
-                meet(&mut on_entry[error], &path);
-                path.extend(cleared(callee, module, known, depth + 1));
-                meet(&mut on_entry[ok], &path);
+        match block.turn {
+            Turn::Free => footprint,
+            Turn::AtInstant(bit) => {
+                Footprint { role: Role::Watching, turns: 1 << bit, ..footprint }
             }
-            ref other => other.successors().for_each(|to| meet(&mut on_entry[to], &path)),
+            Turn::Pausing => Footprint { role: Role::Pausing, ..footprint },
         }
     }
-    let on_return = on_return.unwrap_or_default();
-    known.insert(id, on_return.clone());
-    on_return
+
+    /// That of no block, which only has the handlers' changes taken in.
+    pub fn watching() -> Footprint {
+        Footprint { role: Role::Watching, ..Footprint::default() }
+    }
+
+    /// Whether one instant can serve both.
+    pub fn goes_with(&self, other: &Footprint) -> bool {
+        let agree = self.role == other.role || [self.role, other.role].contains(&Role::Apart);
+        agree && self.turns & other.turns == 0
+    }
+
+    pub fn extend(&mut self, other: &Footprint) {
+        if self.role == Role::Apart {
+            self.role = other.role;
+        }
+        self.turns |= other.turns;
+        self.looks.extend(&other.looks);
+        self.writes.extend(&other.writes);
+    }
 }

@@ -60,7 +60,8 @@ pub(crate) struct Entry {
 
 pub(crate) struct Table<'a> {
     global: &'a Global,
-    capacity: usize,
+    /// It goes up with each change.
+    version: u64,
     entries: FxHashMap<Key, Entry>,
     /// The keys by age, if the array wraps.
     ages: BTreeMap<u64, Key>,
@@ -69,33 +70,38 @@ pub(crate) struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(global: &'a Global) -> Table<'a> {
-        Table { capacity: global.capacity.max(1) as usize, ..Table::unbounded(global) }
-    }
-
-    /// For copies of a map, which enforces the capacity itself.
-    pub fn unbounded(global: &'a Global) -> Table<'a> {
         let (entries, ages) = Default::default();
-        Table { global, capacity: usize::MAX, entries, ages, inserted: 0 }
+        let mut table = Table { global, version: 0, entries, ages, inserted: 0 };
+        global.initial.clone().map(|initial| table.store(&[], initial.into()));
+        table
     }
 
     pub fn global(&self) -> &'a Global {
         self.global
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn get(&self, key: &[Datum]) -> Option<&Element> {
         self.entries.get(key).map(|entry| &entry.element)
     }
 
+    /// `false` if the array is full.
+    pub fn store(&mut self, key: &[Datum], value: Datum) -> bool {
+        self.update(key, |element| *element = Element::Value(value)).is_some()
+    }
+
+    /// As [`Element::add`]; `None` if the array is full.
+    pub fn add(&mut self, key: &[Datum], amount: i64) -> Option<i64> {
+        let global = self.global;
+        self.update(key, |element| element.add(amount, global))
+    }
+
     /// Changes an element, which is made if need be. `None` if the array is full.
-    pub fn update<T>(
-        &mut self,
-        key: &[Datum],
-        change: impl FnOnce(&mut Element) -> T,
-    ) -> Option<T> {
+    fn update<T>(&mut self, key: &[Datum], change: impl FnOnce(&mut Element) -> T) -> Option<T> {
+        self.version += 1;
         if let Some(entry) = self.entries.get_mut(key) {
             return Some(change(&mut entry.element));
         }
@@ -106,6 +112,7 @@ impl<'a> Table<'a> {
 
     /// As [`Element::merge`]; `false` if the array is full.
     pub fn merge(&mut self, key: Key, change: Element, additive: bool) -> bool {
+        self.version += 1;
         match self.entries.get_mut(&key) {
             Some(entry) => entry.element.merge(change, additive, self.global),
             None => return self.insert(key, change),
@@ -114,7 +121,7 @@ impl<'a> Table<'a> {
     }
 
     fn insert(&mut self, key: Key, element: Element) -> bool {
-        if self.entries.len() >= self.capacity {
+        if self.entries.len() >= self.global.capacity.max(1) as usize {
             let Some((_, oldest)) = self.ages.pop_first() else { return false };
             self.entries.remove(&oldest);
         }
@@ -126,19 +133,29 @@ impl<'a> Table<'a> {
         true
     }
 
-    pub fn remove(&mut self, key: &[Datum]) {
-        if let Some(entry) = self.entries.remove(key) {
+    /// Removes the elements whose masked keys are `keys`.
+    pub fn delete(&mut self, mask: KeyMask, keys: &[Datum]) {
+        if mask != KeyMask::all(self.global.keys.len()) {
+            return self
+                .retain(|key| mask.columns().zip(keys).any(|(column, it)| key[column] != *it));
+        }
+        self.version += 1;
+        if let Some(entry) = self.entries.remove(keys) {
             self.ages.remove(&entry.age);
         }
     }
 
-    pub fn clear(&mut self) {
-        self.entries.clear();
-        self.ages.clear();
+    pub fn retain(&mut self, is_kept: impl Fn(&Key) -> bool) {
+        self.version += 1;
+        self.entries.retain(|key, _| is_kept(key));
+        self.ages.retain(|_, key| is_kept(key));
     }
 
-    pub fn elements(&self) -> impl Iterator<Item = (&Key, &Element)> {
-        self.entries.iter().map(|(key, entry)| (key, &entry.element))
+    /// Oldest first.
+    pub fn by_age(&self) -> impl Iterator<Item = (&Key, &Element)> {
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_unstable_by_key(|(_, entry)| entry.age);
+        entries.into_iter().map(|(key, entry)| (key, &entry.element))
     }
 
     /// The elements whose masked keys are `keys`.

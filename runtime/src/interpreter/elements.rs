@@ -17,23 +17,22 @@ impl<'a> Interpreter<'a> {
     ) -> Result<(), Abort> {
         let global = &self.program.module[id];
         let (keys, rest) = operands.split_at(inst.op.keys(global.keys.len()).count());
-        let whole = |mask| mask == KeyMask::all(global.keys.len());
-        let home = globals.home(id);
+        let table = globals.table(id);
         let result = match (&inst.op, &global.holds) {
-            (Op::Load(_), Holds::Value(ty)) => match home.get(keys, self)? {
+            (Op::Load(_), Holds::Value(ty)) => match table.get(keys) {
                 Some(Element::Value(value)) => value.clone(),
                 _ => Datum::zero(*ty),
             },
-            (Op::Store(_), _) => home.store(keys, rest[0].clone(), self)?.into(),
+            (Op::Store(_), _) => table.store(keys, rest[0].clone()).into(),
             (Op::Add(_), _) => {
-                let previous = home.add(keys, rest[0].long(), self)?;
+                let previous = table.add(keys, rest[0].long());
                 let results = [previous.is_some().into(), Datum::Long(previous.unwrap_or(0))];
                 self.set_results(inst, frame, results);
                 return Ok(());
             }
-            (Op::Sample(_), _) => home.add(keys, rest[0].long(), self)?.is_some().into(),
+            (Op::Sample(_), _) => table.add(keys, rest[0].long()).is_some().into(),
             (&Op::Extract(_, field), Holds::Aggregate(statistics)) => {
-                Datum::Long(match (home.get(keys, self)?, field, statistics.word(field)) {
+                Datum::Long(match (table.get(keys), field, statistics.word(field)) {
                     (Some(Element::Samples(row)), Field::Bucket(_), Some(first)) => {
                         let bucket = first.wrapping_add(rest[0].long() as usize);
                         row.get(bucket).map_or(0, |&count| count as i64)
@@ -43,7 +42,7 @@ impl<'a> Interpreter<'a> {
                 })
             }
             (&Op::Buckets(_, nth), Holds::Aggregate(statistics)) => {
-                let counts = match (home.get(keys, self)?, statistics.word(Field::Bucket(nth))) {
+                let counts = match (table.get(keys), statistics.word(Field::Bucket(nth))) {
                     (Some(Element::Samples(row)), Some(first)) => {
                         &row[first..][..statistics.histograms[usize::from(nth)].buckets()]
                     }
@@ -51,20 +50,17 @@ impl<'a> Interpreter<'a> {
                 };
                 Datum::uncut(counts.iter().flat_map(|n| n.to_le_bytes()).collect::<Vec<_>>())
             }
-            (&Op::Contains(_, mask), _) if whole(mask) => home.get(keys, self)?.is_some().into(),
-            (&Op::Contains(_, mask), _) => {
-                home.all(self)?.matching(mask, keys).next().is_some().into()
+            (&Op::Contains(_, mask), _) if mask == KeyMask::all(global.keys.len()) => {
+                table.get(keys).is_some().into()
             }
-            (Op::Delete(_, KeyMask::NONE), _) => return home.clear(self),
-            (&Op::Delete(_, mask), _) if whole(mask) => return home.remove(keys, self),
+            (&Op::Contains(_, mask), _) => table.matching(mask, keys).next().is_some().into(),
             (&Op::Delete(_, mask), _) => {
-                let matching = home.all(self)?.matching(mask, keys);
-                let doomed: Vec<_> = matching.map(|(key, _)| key.clone()).collect();
-                return doomed.iter().try_for_each(|key| home.remove(key, self));
+                table.delete(mask, keys);
+                return Ok(());
             }
             (&Op::Walk(_, mask, order), _) => {
                 let limit = rest[0].long().max(0) as usize;
-                let walk = home.all(self)?.walk(mask, keys, order, limit);
+                let walk = table.walk(mask, keys, order, limit);
                 let register = frame.register(inst.results[0]);
                 self.cursors.retain(|&(other, _)| other != register);
                 self.cursors.push((register, walk.into_iter()));

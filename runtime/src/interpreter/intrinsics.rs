@@ -178,8 +178,8 @@ impl<'a> Interpreter<'a> {
             }
             // Only the kernel has these.
             Register | Argument | SyscallRegister | UserRegister | FunctionAddress
-            | FunctionResult | Cookie | Dispatch | KernelStack | TaskStack | UserStack
-            | UserAddresses | Lose | Exited => return Err(misplaced(inst)),
+            | FunctionResult | Cookie | Dispatch | Enter | Leave | Switch | KernelStack
+            | TaskStack | UserStack | UserAddresses | Lose | Exited => return Err(misplaced(inst)),
             // The compiler replaces these.
             ProbeKind
             | SiteText

@@ -1,6 +1,6 @@
 //! Runs the recipes that kernel handlers pack: records from the ring, and terms in globals.
 
-use rtap_ir::abi::TermLayout;
+use rtap_ir::abi::{RECORD_EPOCH, TermLayout};
 use rtap_ir::format::{Argument, Format};
 use rtap_ir::{Function, FunctionId, Module, Op, Table, Terminator, Type, Value};
 
@@ -120,7 +120,7 @@ fn malformed() -> Abort {
 impl Interpreter<'_> {
     /// The term that `bytes` start with.
     fn parse<'t>(&mut self, bytes: &'t [u8]) -> Option<Term<'t>> {
-        let recipe = FunctionId(u16::from_le_bytes(*bytes.first_chunk()?).into());
+        let recipe = FunctionId((u16::from_le_bytes(*bytes.first_chunk()?) & !RECORD_EPOCH).into());
         let module = &self.program.module;
         let known = self.recipes.get_mut(recipe)?;
         let layout = known.get_or_insert_with(|| Recipe::new(&module[recipe], module)).layout;

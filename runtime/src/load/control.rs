@@ -11,9 +11,9 @@ use rtap_ir::{Module, abi};
 
 use crate::Error;
 use crate::machine::{Pids, kallsyms};
-use crate::sys::clock;
-use crate::sys::map::{Map, MapSpec, Update};
+use crate::sys::map::{Map, MapSpec};
 use crate::sys::memory::SharedMemory;
+use crate::sys::{clock, random};
 
 /// A smaller change in the clocks' distance is noise, which would make the wall clock jitter.
 const CLOCK_STEP_NANOSECONDS: u64 = 10_000_000;
@@ -41,6 +41,7 @@ impl Control {
         self.word(abi::TARGET).store(pids.target.into(), SeqCst);
         self.word(abi::OWN_PID).store(pids.own.into(), SeqCst);
         self.word(abi::WAKE_THRESHOLD).store(ring_size as u64 / 8, SeqCst);
+        self.word(abi::SEED).store(u64::from(random()) << 32 | u64::from(random()), SeqCst);
         self.align_clocks();
         for (id, symbol) in module.symbols.iter_enumerated() {
             self.word(abi::symbol_offset(id)).store(kallsyms::resolve(symbol)?, SeqCst);
@@ -79,12 +80,12 @@ impl Control {
         self.side(abi::GATE_OPEN) == 0 && !self.closed_here.load(SeqCst)
     }
 
-    /// Which of two maps a bit of the gate picks.
+    /// Which of two sides a bit of the gate picks.
     pub fn side(&self, bit: u64) -> usize {
         usize::from(self.word(abi::GATE).load(SeqCst) & bit != 0)
     }
 
-    /// Sends later runs of handlers to the other map, for each of these bits.
+    /// Sends later runs of handlers to the other side, for each of these bits.
     pub fn switch(&self, bits: u64) {
         self.word(abi::GATE).fetch_xor(bits, SeqCst);
     }
@@ -103,7 +104,7 @@ impl Control {
                     self.barrier.get_or_init(|| (outer, inner))
                 }
             };
-            outer.update(&[0; 4], &inner.as_fd().as_raw_fd().to_le_bytes(), Update::Any)
+            outer.update(&[0; 4], &inner.as_fd().as_raw_fd().to_le_bytes())
         };
         wait().map_err(|cause| Error::cannot("wait for running handlers", &cause))
     }

@@ -7,12 +7,11 @@ use aya_obj::generated::bpf_attach_type::*;
 use aya_obj::generated::bpf_prog_type::*;
 use aya_obj::generated::{bpf_func_info, bpf_line_info};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind, SubjectId};
+use rtap_ir::{Attach, BpfProgram, Event, MapRole, Program, ProgramKind};
 
 use super::{Maps, types};
 use crate::machine::{obstacles, snippet};
 use crate::sys::bpf::{self, Load};
-use crate::sys::map::Update;
 use crate::sys::signals;
 use crate::{Error, Progress, Reporter};
 
@@ -67,7 +66,7 @@ impl<'a> Handlers<'a> {
                 let fd = fd.map_err(Error::bug)?.as_raw_fd().to_le_bytes();
                 let table = maps.get(MapRole::Dispatch(*table)).ok_or(Error::bug("no table"))?;
                 for slot in slots {
-                    let stored = table.update(&slot.to_le_bytes(), &fd, Update::Any);
+                    let stored = table.update(&slot.to_le_bytes(), &fd);
                     stored.map_err(|cause| Error::cannot("fill a dispatch table", &cause))?;
                 }
             }
@@ -76,9 +75,9 @@ impl<'a> Handlers<'a> {
         Ok(loaded)
     }
 
-    pub(crate) fn loaded(&self) -> impl Iterator<Item = (SubjectId, &OwnedFd)> {
+    pub(crate) fn loaded(&self) -> impl Iterator<Item = (&BpfProgram, &OwnedFd)> {
         self.program.object.programs.iter().zip(&self.handlers).flat_map(|(code, handler)| {
-            handler.forms.iter().flatten().flatten().map(|fd| (code.subject, fd))
+            handler.forms.iter().flatten().flatten().map(move |fd| (code, fd))
         })
     }
 
@@ -105,7 +104,9 @@ impl<'a> Handlers<'a> {
             ProgramKind::Uprobe { .. } => {
                 (BPF_PROG_TYPE_KPROBE, multi.then_some(BPF_TRACE_UPROBE_MULTI), 0)
             }
-            ProgramKind::RawTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, None, 0),
+            ProgramKind::RawTracepoint | ProgramKind::Instant => {
+                (BPF_PROG_TYPE_RAW_TRACEPOINT, None, 0)
+            }
             ProgramKind::Syscall { .. } if form == Form::Unpreempted => {
                 (BPF_PROG_TYPE_TRACEPOINT, None, 0)
             }

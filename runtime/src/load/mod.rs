@@ -1,13 +1,12 @@
 //! The program's half in the kernel: its maps and its handlers.
 
-mod atomics;
 mod control;
 mod handlers;
+mod heap;
 mod maps;
 mod ring;
 mod types;
 
-pub(crate) use atomics::Atomics;
 pub(crate) use control::Control;
 pub(crate) use handlers::{Form, Handlers};
 pub(crate) use maps::Maps;

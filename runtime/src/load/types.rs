@@ -1,4 +1,4 @@
-//! The little BTF that loading needs: functions, source lines, and values of task storage.
+//! The little BTF that loading needs: functions and source lines.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::sys::bpf;
 
-pub(super) const INT: u32 = 1;
+const INT: u32 = 1;
 const PROTOTYPE: u32 = 2;
 /// The kernel takes lines of any length, but each is kept in its memory and its log.
 const LONGEST_LINE: usize = 120;
@@ -26,11 +26,6 @@ impl Builder {
         let ids = [btf.integer("int", 4, true), btf.prototype(INT, &[])];
         debug_assert_eq!(ids, [INT, PROTOTYPE]);
         Builder { btf, line_starts: FxHashMap::default() }
-    }
-
-    /// A type of this size, which is a multiple of 4.
-    pub fn block_of(&mut self, bytes: u32) -> u32 {
-        self.btf.array(INT, INT, bytes / 4)
     }
 
     pub fn functions(&mut self, handler: &BpfProgram) -> Vec<bpf_func_info> {

@@ -30,7 +30,7 @@ fn reader(helper: Helper, most: u32) -> std::io::Result<Snippet> {
         asm.call(helper);
         asm.branch(Cond::Slt, R0, 0, failed);
     });
-    Snippet::load(&code, most, None)
+    Snippet::load(&code, most)
 }
 
 /// What a helper without arguments gives in this thread.
@@ -39,7 +39,7 @@ pub(super) fn ask(helper: Helper) -> Result<u64, Error> {
         asm.call(helper);
         asm.store(U64, BUFFER, 0, R0);
     });
-    let snippet = Snippet::load(&code, 8, None);
+    let snippet = Snippet::load(&code, 8);
     let answer = snippet.and_then(|snippet| snippet.run(&[])).map_err(|cause| failure(&cause))?;
     Ok(first_word(&answer.unwrap_or_default()))
 }

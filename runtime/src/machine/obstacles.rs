@@ -54,7 +54,7 @@ pub(crate) fn check_privilege() -> Result<(), Error> {
 pub(crate) fn check_age() -> Result<(), Error> {
     let features = [
         ("BPF atomic operations (Linux 5.12)", has_atomics()),
-        ("maps by index (5.14)", Snippet::load(&snippet::assemble(|_, _| {}), 8, None).is_ok()),
+        ("maps by index (5.14)", Snippet::load(&snippet::assemble(|_, _| {}), 8).is_ok()),
         ("bpf_task_pt_regs (5.15)", has_helper(Helper::TaskPtRegs)),
         ("bpf_loop (5.17)", has_helper(Helper::Loop)),
     ];
@@ -71,7 +71,7 @@ fn has_atomics() -> bool {
     let mut asm = Assembler::new();
     asm.mov(R0, 0);
     asm.store(Size::U64, Frame, -8, R0);
-    asm.atomic(Atomic::FetchAdd, Frame, -8, R0);
+    asm.atomic(Atomic::FetchAdd, rtap_asm::Size::U64, Frame, -8, R0);
     asm.exit();
     load_trial(&asm.finish()).is_ok()
 }

@@ -72,7 +72,7 @@ fn task_of(pid: u32, types: &Btf) -> Result<u64, Error> {
             asm.store(U64, BUFFER, 0, R0);
             asm.bind(last);
         });
-        let snippet = Snippet::load_as(Load { code: &code, ..kind }, 8, None)?;
+        let snippet = Snippet::load_as(Load { code: &code, ..kind }, 8)?;
         let iterator = link::task_iterator(snippet.program.as_fd(), pid)?;
         std::fs::File::from(iterator).read_to_end(&mut Vec::new())?;
         snippet.buffer()

@@ -10,14 +10,12 @@ use rtap_asm::{Assembler, Label, Reg};
 use rtap_ir::{Instruction, MapId};
 
 use crate::sys::bpf::{self, Load};
-use crate::sys::map::{Map, MapSpec, Update};
+use crate::sys::map::{Map, MapSpec};
 
 /// Points to a snippet's arguments, which are words.
 pub(crate) const ARGUMENTS: Reg = Reg::R6;
 /// Points to its buffer.
 pub(crate) const BUFFER: Reg = Reg::R7;
-/// The map that [`Snippet::load`] was given.
-pub(crate) const MAP: MapId = MapId(1);
 
 /// A snippet's instructions. It succeeds unless `body` jumps to the label that it is given.
 pub(crate) fn assemble(body: impl FnOnce(&mut Assembler, Label)) -> Vec<Instruction> {
@@ -50,21 +48,15 @@ pub(crate) struct Snippet {
 }
 
 impl Snippet {
-    pub fn load(code: &[Instruction], buffer_size: u32, map: Option<&Map>) -> io::Result<Snippet> {
+    pub fn load(code: &[Instruction], buffer_size: u32) -> io::Result<Snippet> {
         let kind = Load::new("rtap_snippet", bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, code);
-        Snippet::load_as(kind, buffer_size, map)
+        Snippet::load_as(kind, buffer_size)
     }
 
-    pub fn load_as(load: Load<'_>, buffer_size: u32, map: Option<&Map>) -> io::Result<Snippet> {
+    pub fn load_as(load: Load<'_>, buffer_size: u32) -> io::Result<Snippet> {
         let buffer = Map::create(&MapSpec::array("rtap_buffer", buffer_size.max(8), 1))?;
-        let maps = [&buffer, map.unwrap_or(&buffer)].map(|map| map.as_fd().as_raw_fd());
+        let maps = [buffer.as_fd().as_raw_fd()];
         Ok(Snippet { program: Load { maps: &maps, ..load }.load()?, buffer })
-    }
-
-    pub fn set_buffer(&self, start: &[u8]) -> io::Result<()> {
-        let mut bytes = start.to_vec();
-        bytes.resize(self.buffer.value_size(), 0);
-        self.buffer.update(&[0; 4], &bytes, Update::Any)
     }
 
     pub fn buffer(&self) -> io::Result<Vec<u8>> {

@@ -21,8 +21,8 @@ pub(crate) fn missed(handlers: &Handlers<'_>, links: &Links, before: &Missed) ->
     let module = &handlers.program.module;
     let (mut missed, mut memory): (Missed, _) =
         (module.subjects.iter().map(|_| 0).collect(), KernelMemory::new(8));
-    for (subject, program) in handlers.loaded() {
-        missed[subject] += bpf::recursion_misses(program.as_fd()).unwrap_or(0);
+    for (code, program) in handlers.loaded() {
+        missed[code.subject] += bpf::recursion_misses(program.as_fd()).unwrap_or(0);
     }
     for (subject, kprobe) in links.kprobes() {
         let read = || read_missed(kprobe, module.missed_counters.as_ref()?, &mut memory);
@@ -55,7 +55,7 @@ fn describe(loss: Loss, count: u64) -> (String, &'static str) {
         ),
         Loss::Lock => (
             format!(
-                "skipped {count} handler runs: a run that was interrupted had locked their globals"
+                "skipped {count} handler runs: a run that was interrupted, or a timer, had locked their globals"
             ),
             "share only counters and aggregates with probes in interrupts; -p3 shows the locks",
         ),
@@ -126,8 +126,8 @@ pub(crate) fn report(
     });
     if let (count @ 1.., places) = blame(arrays.collect(), &sources) {
         reporter.loss(&format!(
-            "dropped {count} array updates: the kernel could not insert their elements{places} \
-             (declare a size of up to 4096, which is allocated in advance)"
+"dropped {count} array updates: they came faster than rtap could make room for them{places} \
+             (filter more, or use shorter keys)"
         ));
     }
     if let count @ 1.. = read(abi::LOST_EVENTS) {

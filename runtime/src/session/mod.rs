@@ -2,7 +2,9 @@
 
 mod command;
 mod endings;
+mod growth;
 mod losses;
+mod order;
 mod script;
 mod sources;
 
@@ -17,6 +19,7 @@ use self::losses::Missed;
 use self::script::Script;
 use crate::attach::{self, Links};
 use crate::delivery::Outbox;
+use crate::globals::{Globals, Kernel};
 use crate::interpreter::Host;
 use crate::load::{Handlers, Maps};
 use crate::machine::Pids;
@@ -50,7 +53,9 @@ pub(crate) fn run(
     (maps.as_ref().and_then(Maps::for_unwinding).transpose())
         .and_then(|unwind_maps| host.stacks.follow(program, unwind_maps, target))
         .map_err(|cause| Error::cannot("prepare for user backtraces", &cause))?;
-    let mut script = Script::new(program, maps.as_ref(), host, outbox)?;
+    let kernel = maps.as_ref().zip(attached.as_ref()).map(|(maps, (it, _))| Kernel::new(maps, it));
+    let globals = Globals::new(&program.module, kernel.transpose()?);
+    let mut script = Script::new(program, globals, control, host, outbox);
     let mut sources = sources::open(program, maps.as_ref(), &mut script)?;
 
     let missed_since = |before: &Missed| {
@@ -63,19 +68,21 @@ pub(crate) fn run(
     script.begin(options.timeout);
     if !script.is_over() {
         let missed_before = missed_since(&Missed::new());
-        let start = Instant::now();
         map::spare_probes(attach::can_be_skipped_by_map_calls(program));
-        control.inspect(|control| control.open());
-        attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
-        command.iter_mut().for_each(HeldCommand::release);
-        let endings = Endings {
-            deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
-            readable: [signalled]
-                .into_iter()
-                .chain(command.as_ref().map(HeldCommand::exited))
-                .collect(),
-        };
-        endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))?;
+        growth::keep_up(maps.as_ref(), || {
+            let start = Instant::now();
+            control.inspect(|control| control.open());
+            attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
+            command.iter_mut().for_each(HeldCommand::release);
+            let endings = Endings {
+                deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
+                readable: [signalled]
+                    .into_iter()
+                    .chain(command.as_ref().map(HeldCommand::exited))
+                    .collect(),
+            };
+            endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))
+        })?;
         map::spare_probes(false);
         missed_while_live = missed_since(&missed_before);
         script.await_handlers();

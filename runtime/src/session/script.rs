@@ -7,11 +7,12 @@ use rtap_diagnostic::Sources;
 use rtap_ir::{FunctionId, Program, Span, Trigger, abi};
 
 use super::losses;
+use super::order::Order;
 use crate::abort::Abort;
 use crate::delivery::Outbox;
-use crate::globals::{Footprint, Globals, RecipeRunner};
+use crate::globals::{Entry, Footprint, Globals, RecipeRunner};
 use crate::interpreter::{Host, Interpreter, Watchdog};
-use crate::load::{Control, Maps, RingEnd};
+use crate::load::{Control, RingEnd};
 use crate::{Error, Outcome, Reporter};
 
 pub(super) struct Script<'a> {
@@ -19,7 +20,7 @@ pub(super) struct Script<'a> {
     interpreter: Interpreter<'a>,
     globals: Globals<'a>,
     control: Option<&'a Control>,
-    ring: Option<RingEnd>,
+    order: Option<Order>,
     /// The script's errors so far, apart from those that kernel handlers counted.
     errors: u64,
     fatal: Option<Error>,
@@ -28,18 +29,13 @@ pub(super) struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(
         program: &'a Program,
-        maps: Option<&'a Maps>,
+        globals: Globals<'a>,
+        control: Option<&'a Control>,
         host: Host<'a>,
         outbox: Outbox,
-    ) -> Result<Script<'a>, Error> {
-        let mut interpreter = Interpreter::new(program, host, outbox);
-        let globals =
-            Globals::new(&program.module, maps, &mut interpreter).map_err(|abort| match abort {
-                Abort::Fatal(error) => *error,
-                Abort::Raised { .. } | Abort::Interrupted => Error::bug("cannot set the globals"),
-            })?;
-        let control = maps.map(|maps| &maps.control);
-        Ok(Script { program, interpreter, globals, control, ring: None, errors: 0, fatal: None })
+    ) -> Script<'a> {
+        let interpreter = Interpreter::new(program, host, outbox);
+        Script { program, interpreter, globals, control, order: None, errors: 0, fatal: None }
     }
 
     pub fn outbox(&mut self) -> &mut Outbox {
@@ -48,7 +44,7 @@ impl<'a> Script<'a> {
 
     /// Has each timer's output follow the records that came before it.
     pub fn keep_order_with(&mut self, ring: RingEnd) {
-        self.ring = Some(ring);
+        self.order = Some(Order::new(ring));
     }
 
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
@@ -119,7 +115,7 @@ impl<'a> Script<'a> {
     }
 
     fn run_block(&mut self, block: FunctionId) -> Result<(), Abort> {
-        self.globals.refresh(&mut self.interpreter)?;
+        self.globals.refresh();
         self.interpreter.run(block, &mut self.globals)
     }
 
@@ -142,23 +138,63 @@ impl<'a> Script<'a> {
         self.set_deadline(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
         self.run_blocks(&self.blocks(Trigger::Begin), |script| !script.is_stopped());
         self.set_deadline(None);
-        self.globals.leave();
+        let handed_over = self.globals.hand_over();
+        self.note(handed_over.map_err(Abort::from));
         // The command may write to the same place.
         self.outbox().await_delivery();
     }
 
     /// Runs timer blocks on one view of the globals.
     pub fn tick(&mut self, blocks: &[FunctionId], footprint: &Footprint) {
-        let result = self.globals.enter(footprint, &mut self.interpreter);
-        let position = self.ring.as_ref().map(RingEnd::position);
-        self.outbox().speak_after(position);
+        let entry = match self.globals.enter(footprint) {
+            Ok(Entry::Missed) => return,
+            Ok(entry) => entry,
+            Err(error) => return self.note(Err(error.into())),
+        };
+        let cut = self.order.as_ref().map(Order::next_cut);
+        self.outbox().speak_after(cut);
+        if let Entry::Now { ended } = entry {
+            self.mark_instant(ended);
+        }
+        let result = self.globals.catch_up(footprint, &mut self.interpreter);
         self.note(result);
         self.run_blocks(blocks, |script| !script.is_stopped());
-        self.globals.leave();
+        match self.globals.leave(footprint) {
+            Ok(ended) if entry == Entry::Later => self.mark_instant(ended),
+            left => self.note(left.map(drop).map_err(Abort::from)),
+        }
         self.outbox().speak_after(None);
     }
 
-    pub fn run_record(&mut self, record: &[u8]) {
+    /// Notes where an instant came among the records, and takes in the epoch that it has ended.
+    fn mark_instant(&mut self, ended: Option<usize>) {
+        self.order.iter_mut().for_each(|order| order.cut(ended));
+        let result = ended.map_or(Ok(()), |it| self.globals.take_epoch(it, &mut self.interpreter));
+        self.note(result);
+    }
+
+    /// Applies the next update of a logged global, and says whether there was one.
+    pub fn take_update(&mut self) -> bool {
+        self.globals.take_update(&mut self.interpreter).map(|result| self.note(result)).is_some()
+    }
+
+    /// The ring has been read so far.
+    pub fn reach(&mut self, position: u64) {
+        while let Some((cut, records)) = self.order.as_mut().and_then(|order| order.pass(position))
+        {
+            self.outbox().reach(cut);
+            records.iter().for_each(|record| self.run_record(record));
+        }
+    }
+
+    /// Runs the next record of the ring, unless a timer's output comes first.
+    pub fn take_record(&mut self, record: &[u8]) {
+        if !self.order.as_mut().is_some_and(|order| order.postpones(record)) {
+            self.run_record(record);
+        }
+    }
+
+    fn run_record(&mut self, record: &[u8]) {
         // What follows an error must not be shown as if the script had gone on.
         let unwanted = self.outbox_failed()
             || (self.has_failed_here() && !self.interpreter.outbox.is_holding());
@@ -189,7 +225,14 @@ impl<'a> Script<'a> {
                 Ok(_) => self.note(Err(Error::bug("a handler failed without a cause").into())),
             }
         }
-        let result = self.globals.take_last_changes(&mut self.interpreter);
+        let mut last = Footprint::default();
+        let blocks = self
+            .program
+            .blocks
+            .iter()
+            .filter(|it| matches!(it.trigger, Trigger::End | Trigger::Error));
+        blocks.for_each(|block| last.extend(&Footprint::of(block, &self.program.module)));
+        let result = self.globals.take_last_changes(&last, &mut self.interpreter);
         self.note(result);
     }
 

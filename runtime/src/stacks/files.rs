@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary::{self, Binary};
 use super::{prediction, unwind};
-use crate::sys::map::{Map, Update};
+use crate::sys::map::Map;
 use crate::sys::process;
 
 /// Each is held open. So few are taken from the spare descriptors if the limit cannot be raised.
@@ -222,7 +222,7 @@ impl Files {
         let mut keys = Vec::new();
         if let Some(maps) = &self.maps {
             // Whatever is lost here is asked for again.
-            let _ = maps.wanted.for_each(true, |key, _| {
+            let _ = maps.wanted.drain(|key, _| {
                 keys.extend(key.first_chunk().map(|key| FileKey(u32::from_ne_bytes(*key))));
             });
         }
@@ -260,6 +260,6 @@ impl Files {
 fn store(tables: &Map, key: [u8; 8], node: &[u8]) -> bool {
     (0..10).any(|attempt| {
         std::thread::sleep(Duration::from_micros(100) * attempt);
-        tables.update(&key, node, Update::Any).is_ok()
+        tables.update(&key, node).is_ok()
     })
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, bpf_attr, bpf_cmd, bpf_map_type};
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_map_type};
 
 use super::bpf::{address, attributes, call, object_name, open};
 
@@ -19,26 +19,15 @@ pub struct MapSpec<'a> {
     pub flags: u32,
     /// The model of the maps that a map of maps holds.
     pub inner: Option<BorrowedFd<'a>>,
-    /// BTF, and the ids in it of the key's and the value's type.
-    pub types: Option<(BorrowedFd<'a>, u32, u32)>,
 }
 
 impl<'a> MapSpec<'a> {
     pub fn array(name: &'a str, value_size: u32, entries: u32) -> MapSpec<'a> {
         let kind = bpf_map_type::BPF_MAP_TYPE_ARRAY;
-        MapSpec { name, kind, key_size: 4, value_size, entries, flags: 0, inner: None, types: None }
+        MapSpec { name, kind, key_size: 4, value_size, entries, flags: 0, inner: None }
     }
 }
 
-/// What an update may do.
-#[derive(Clone, Copy)]
-pub enum Update {
-    Any = BPF_ANY as isize,
-    /// It fails with `AlreadyExists` if the key is there.
-    Insert = BPF_NOEXIST as isize,
-}
-
-/// A map. The value of a per-CPU map is that of each possible CPU in turn, padded to 8 bytes.
 #[derive(Debug)]
 pub struct Map {
     fd: OwnedFd,
@@ -52,7 +41,6 @@ impl AsFd for Map {
     }
 }
 
-/// The number of values in an element of a per-CPU map.
 pub fn possible_cpus() -> io::Result<usize> {
     aya::util::nr_cpus().map_err(|(_, error)| error)
 }
@@ -86,14 +74,6 @@ unsafe fn access(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i64> {
 
 impl Map {
     pub fn create(spec: &MapSpec<'_>) -> io::Result<Map> {
-        let value_size = match spec.kind {
-            bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY
-            | bpf_map_type::BPF_MAP_TYPE_PERCPU_HASH
-            | bpf_map_type::BPF_MAP_TYPE_LRU_PERCPU_HASH => {
-                (spec.value_size as usize).next_multiple_of(8) * possible_cpus()?
-            }
-            _ => spec.value_size as usize,
-        };
         let mut attr = attributes();
         // SAFETY: any bits are valid for any member of the union.
         let create = unsafe { &mut attr.__bindgen_anon_1 };
@@ -101,21 +81,13 @@ impl Map {
         (create.key_size, create.value_size) = (spec.key_size, spec.value_size);
         (create.max_entries, create.map_name) = (spec.entries, object_name(spec.name));
         create.inner_map_fd = spec.inner.map_or(0, |fd| fd.as_raw_fd() as u32);
-        if let Some((btf, key, value)) = spec.types {
-            create.btf_fd = btf.as_raw_fd() as u32;
-            (create.btf_key_type_id, create.btf_value_type_id) = (key, value);
-        }
         // SAFETY: there are no addresses.
         let fd = unsafe { open(bpf_cmd::BPF_MAP_CREATE, &mut attr)? };
-        Ok(Map { fd, key_size: spec.key_size as usize, value_size })
+        Ok(Map { fd, key_size: spec.key_size as usize, value_size: spec.value_size as usize })
     }
 
     pub fn try_clone(&self) -> io::Result<Map> {
         Ok(Map { fd: self.fd.try_clone()?, ..*self })
-    }
-
-    pub fn key_size(&self) -> usize {
-        self.key_size
     }
 
     pub fn value_size(&self) -> usize {
@@ -139,18 +111,9 @@ impl Map {
         found(unsafe { access(bpf_cmd::BPF_MAP_LOOKUP_ELEM, &mut attr) })
     }
 
-    /// As [`Map::lookup`], and removes the element from a hash map in the same step.
-    pub fn take(&self, key: &[u8], value: &mut [u8]) -> io::Result<bool> {
-        assert_eq!(value.len(), self.value_size);
-        let mut attr = self.element(key, value.as_mut_ptr() as u64);
-        // SAFETY: both buffers have the map's sizes.
-        found(unsafe { access(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, &mut attr) })
-    }
-
-    pub fn update(&self, key: &[u8], value: &[u8], update: Update) -> io::Result<()> {
+    pub fn update(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
         assert_eq!(value.len(), self.value_size);
         let mut attr = self.element(key, address(value));
-        attr.__bindgen_anon_2.flags = update as u64;
         // SAFETY: both buffers have the map's sizes.
         unsafe { access(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr).map(drop) }
     }
@@ -161,14 +124,10 @@ impl Map {
         found(unsafe { access(bpf_cmd::BPF_MAP_DELETE_ELEM, &mut self.element(key, 0)) })
     }
 
-    /// Visits each key and value, a batch to a call. With `remove`, that empties a hash map.
-    pub fn for_each(&self, remove: bool, mut visit: impl FnMut(&[u8], &[u8])) -> io::Result<()> {
+    /// Empties a hash map, and visits each key and value, a batch to a call.
+    pub fn drain(&self, mut visit: impl FnMut(&[u8], &[u8])) -> io::Result<()> {
         const BATCH_BYTES: usize = 128 << 10;
-        let command = if remove {
-            bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH
-        } else {
-            bpf_cmd::BPF_MAP_LOOKUP_BATCH
-        };
+        let command = bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH;
         let mut room = (BATCH_BYTES / (self.key_size + self.value_size)).max(8);
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         let (mut position, mut started) = (vec![0u8; self.key_size.max(8)], false);

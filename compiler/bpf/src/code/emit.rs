@@ -85,19 +85,19 @@ impl Emitter<'_> {
             Step::Atomic { op, at, value } => {
                 let (base, offset) = self.memory(at);
                 let value = self.value(value, FIRST);
-                self.asm.atomic(op, base, offset, value);
+                self.asm.atomic(op, Size::U64, base, offset, value);
             }
             Step::FetchAdd { dst, at, value } => {
                 let (base, offset) = self.memory(at);
                 self.put(FIRST, value);
-                self.asm.atomic(Atomic::FetchAdd, base, offset, FIRST);
+                self.asm.atomic(Atomic::FetchAdd, Size::U64, base, offset, FIRST);
                 self.keep(dst, FIRST);
             }
-            Step::CompareExchange { dst, at, expected, new } => {
+            Step::CompareExchange { size, dst, at, expected, new } => {
                 self.put(SECOND, at.into());
                 self.put(FIRST, new);
                 self.put(Reg::R0, expected);
-                self.asm.atomic(Atomic::CompareExchange, SECOND, 0, FIRST);
+                self.asm.atomic(Atomic::CompareExchange, size, SECOND, 0, FIRST);
                 self.keep(dst, Reg::R0);
             }
             Step::Call { callee, dst, ref args } => {

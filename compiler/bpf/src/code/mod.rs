@@ -11,6 +11,12 @@ use rtap_ir::{MapId, Span};
 
 use rtap_asm::{Alu, Assembler, Atomic, Cond, Helper, Routine, Size};
 
+/// The most turns that `bpf_loop` makes.
+pub const MAX_TURNS: u32 = 1 << 23;
+/// What a callback of `bpf_loop` returns.
+pub const AGAIN: i32 = 0;
+pub const DONE: i32 = 1;
+
 /// The most bytes that are copied, and cleared, word by word. Above that a helper is faster.
 const INLINE_COPY: u32 = 64;
 const INLINE_CLEAR: u32 = 160;
@@ -157,6 +163,7 @@ enum Step {
         value: Operand,
     },
     CompareExchange {
+        size: Size,
         dst: Var,
         at: Address,
         expected: Operand,
@@ -361,7 +368,25 @@ impl Code {
 
     /// Gives what the word held.
     pub fn compare_exchange(&mut self, at: Address, expected: Operand, new: Operand) -> Var {
-        self.define(|dst| Step::CompareExchange { dst, at, expected, new })
+        self.compare_exchange_sized(Size::U64, at, expected, new)
+    }
+
+    pub fn compare_exchange_sized(
+        &mut self,
+        size: Size,
+        at: Address,
+        expected: Operand,
+        new: Operand,
+    ) -> Var {
+        self.define(|dst| Step::CompareExchange { size, dst, at, expected, new })
+    }
+
+    /// Adds to a word that nothing else changes meanwhile, and gives what it held.
+    pub fn add_to(&mut self, at: Address, amount: impl Into<Operand>) -> Var {
+        let held = self.load(at);
+        let sum = self.alu(Alu::Add, held, amount);
+        self.store(at, sum);
+        held
     }
 
     pub fn call(&mut self, helper: Helper, args: Vec<Operand>) -> Var {

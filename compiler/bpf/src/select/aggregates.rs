@@ -5,6 +5,7 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::{BinaryOp, Extractor, Field, GlobalId, Histogram, Statistics, Value};
 
 use super::arithmetic::{apply, magnitude, with_sign};
+use super::elements::Payload;
 use super::{RoutineKey, Selector, count};
 use crate::code::{Address, Code, Operand, args};
 
@@ -18,11 +19,11 @@ fn offset(statistics: &Statistics, field: Field) -> Option<u32> {
 }
 
 impl Selector<'_> {
-    pub(super) fn sample(&mut self, id: GlobalId, row: Address, value: Value) {
+    pub(super) fn sample(&mut self, id: GlobalId, row: Payload, value: Value) {
         let Some(statistics) = self.module[id].statistics() else { return };
         let value = self.long(value);
         if let Some(sum) = offset(statistics, Field::Sum) {
-            self.add(id, row + sum, value);
+            self.add(row + sum, value);
         }
         for field in [Field::Min, Field::Max] {
             if let Some(extreme) = offset(statistics, field) {
@@ -32,32 +33,36 @@ impl Selector<'_> {
         }
         if let Some(squares) = offset(statistics, Field::SquaresLow) {
             let (low, high) = square(&mut self.code, value);
-            let held = self.add(id, row + squares, low);
+            let held = self.add(row + squares, low);
             let sum = self.code.alu(Alu::Add, held, low);
             let carry = apply(&mut self.code, BinaryOp::UnsignedLt, sum, low);
             let high = self.code.alu(Alu::Add, high, carry);
-            self.add(id, row + squares + 8, high);
+            self.add(row + squares + 8, high);
         }
         for (nth, &histogram) in (0..).zip(&statistics.histograms) {
             let bucket = self.bucket(histogram, value);
             let bucket = self.code.alu(Alu::Lsh, bucket, 3);
             let first = row + offset(statistics, Field::Bucket(nth)).unwrap_or(0);
-            let counter = self.code.index(first, bucket);
-            self.add(id, counter, 1.into());
+            let address = self.code.index(first.address, bucket);
+            self.add(Payload { address, ..row }, 1.into());
         }
-        // Last, so that whoever sees a count finds the extremes set.
-        self.add(id, row, 1.into());
+        self.add(row, 1.into());
     }
 
     /// Makes a word at least `value`, unsigned.
-    fn raise(&mut self, id: GlobalId, word: Address, value: Operand) {
+    fn raise(
+        &mut self,
+        id: GlobalId,
+        Payload { address: word, exclusive }: Payload,
+        value: Operand,
+    ) {
         let (held, enough) = (self.code.load(word), self.code.label());
         self.code.branch(Cond::Ge, held, value, enough);
-        if self.is_exclusive(id) {
+        if exclusive {
             self.code.store(word, value);
         } else {
-            let routine = self.routine(RoutineKey::Raise(id), "raise", |this| {
-                let (mut code, [word, value]) = Code::new();
+            let routine = self.routine(RoutineKey::Raise, "raise", |_| {
+                let (mut code, [word, value, dropped]) = Code::new();
                 let (mut held, done) = (code.load(word.at(0)), code.label());
                 for _ in 0..RAISE_TRIES {
                     code.branch(Cond::Ge, held, value, done);
@@ -66,12 +71,12 @@ impl Selector<'_> {
                     held = found;
                 }
                 code.branch(Cond::Ge, held, value, done);
-                count(&mut code, this.dropped(id));
+                count(&mut code, dropped.at(0));
                 code.bind(done);
                 code.ret(0);
                 code
             });
-            self.code.call_routine(routine, args![word, value]);
+            self.code.call_routine(routine, args![word, value, self.dropped(id)]);
         }
         self.code.bind(enough);
     }

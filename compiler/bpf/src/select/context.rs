@@ -103,6 +103,15 @@ impl Selector<'_> {
                 self.code.store(control(abi::EXITED), 1);
                 self.close_gate();
             }
+            I::Enter => {
+                self.count_in_flight(1);
+                self.read_gate_anew();
+            }
+            I::Leave => {
+                self.send_so_far();
+                self.count_in_flight(-1);
+            }
+            I::Switch => self.code.atomic(Atomic::Xor, control(abi::GATE), abi::GATE_EPOCH as i64),
             I::Exited => self.define_as(results[0], |this| this.code.load(control(abi::EXITED))),
             I::ClosedAt => {
                 self.define_as(results[0], |this| this.code.load(control(abi::CLOSED_AT)))
@@ -147,6 +156,12 @@ impl Selector<'_> {
         self.define(value, number);
     }
 
+    /// A run that is stopped in between stays counted, and the runtime then waits the slow way.
+    fn count_in_flight(&mut self, change: i32) {
+        let lanes = self.lanes();
+        self.code.atomic(Atomic::Add, lanes + rtap_ir::heap::IN_FLIGHT, change);
+    }
+
     pub(super) fn close_gate(&mut self) {
         self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
     }
@@ -186,7 +201,10 @@ impl Selector<'_> {
                     (self.user_registers(), self.module.architecture.return_words);
                 self.code.load(registers.at(result.offset() as u32))
             }
-            (ProgramKind::Syscall { .. } | ProgramKind::RawTracepoint, _) => self.code.load(word),
+            (
+                ProgramKind::Syscall { .. } | ProgramKind::RawTracepoint | ProgramKind::Instant,
+                _,
+            ) => self.code.load(word),
             // A typed program may not load every argument: not a pointer to a function, for one.
             _ => return self.word_at(word),
         };

@@ -12,13 +12,7 @@ use rtap_ir::{BlockId, Edge, Terminator, Type, Value};
 use super::scratch::{GATE, RESUME};
 use super::storage::Storage;
 use super::{Frame, Selector, control, count};
-use crate::code::{Code, Label, Operand, args};
-
-/// The most turns that `bpf_loop` makes.
-const MAX_TURNS: u32 = 1 << 23;
-/// What a callback of `bpf_loop` returns.
-const AGAIN: i32 = 0;
-const DONE: i32 = 1;
+use crate::code::{AGAIN, Code, DONE, Label, MAX_TURNS, Operand, args};
 
 /// The ends of the main function.
 #[derive(Clone, Copy)]
@@ -56,8 +50,10 @@ impl Selector<'_> {
         let open = self.code.label();
         self.code.span = self.function.span;
         self.code.load_into(self.gate, control(abi::GATE));
-        self.code.branch(Cond::Set, self.gate, abi::GATE_OPEN as i64, open);
-        self.code.ret(result);
+        if self.unit.kind != rtap_ir::ProgramKind::Instant {
+            self.code.branch(Cond::Set, self.gate, abi::GATE_OPEN as i64, open);
+            self.code.ret(result);
+        }
         self.code.bind(open);
         if self.holds_scratch(BlockId(0)) {
             self.claim_scratch();
@@ -106,6 +102,13 @@ impl Selector<'_> {
             self.code.load(self.frame.scratch.at(GATE)).into()
         } else {
             self.gate.into()
+        }
+    }
+
+    pub(super) fn read_gate_anew(&mut self) {
+        self.code.load_into(self.gate, control(abi::GATE));
+        if self.gate_in_scratch && self.holds_scratch(self.block) {
+            self.code.store(self.frame.scratch.at(GATE), self.gate);
         }
     }
 

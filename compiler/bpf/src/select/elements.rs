@@ -1,18 +1,18 @@
-//! Finding and inserting the elements of a global's map, and remembering those that were found.
+//! Finding and inserting the elements of a global, and remembering those that were found.
 
-use rtap_asm::{Alu, BPF_NOEXIST, Cond, Helper};
-use rtap_ir::{GlobalId, Home, KeyMask, MapId, MapKind, MapRole, Value, abi};
+use rtap_asm::{Alu, Cond};
+use rtap_ir::heap::{Kind, LANE, Shape, ShapeId};
+use rtap_ir::{Change, GlobalId, Home, KeyMask, Value};
 
-use super::{Selector, control, count};
-use crate::code::{Address, Code, Label, Operand, Var, args};
+use super::heap::load_link;
+use super::search::Glance;
+use super::{RoutineKey, Selector, concurrent, count};
+use crate::code::{Address, Label, Operand, Var, args};
 
 /// Each remembered pointer may be null, which doubles the verifier's work while it is kept.
 const REMEMBERED: usize = 3;
-/// Another CPU may take the room that an eviction made.
-const EVICTIONS: usize = 2;
-const ENOENT: i32 = 2;
-const E2BIG: i32 = 7;
-const BPF_LOCAL_STORAGE_GET_F_CREATE: i32 = 1;
+/// What an insert gives in place of a node if the array is full. It gives 0 if there is no memory.
+pub const FULL: i32 = 1;
 
 /// What variables are known to hold, from earlier instructions.
 #[derive(Clone, Default)]
@@ -21,6 +21,7 @@ pub struct Known {
     /// What `Intrinsic::PidTid` gives.
     pub ids: Option<Var>,
     pub registers: Option<Var>,
+    pub lanes: Option<Var>,
     /// The operands of the comparison that the block's branch makes.
     pub compared: Option<[Operand; 2]>,
     elements: Vec<Element>,
@@ -37,18 +38,25 @@ struct Element {
     global: GlobalId,
     keys: Vec<Value>,
     /// Null if the element was absent.
-    pointer: Var,
+    node: Var,
 }
 
-/// Where an update goes that has no element to change.
+/// What an element holds, or a word of that.
 #[derive(Clone, Copy)]
-pub struct Outcomes {
-    pub full: Label,
-    /// It was counted as lost, or the insert did all that was needed.
-    pub done: Label,
+pub struct Payload {
+    pub address: Address,
+    /// Nothing else can change it while this handler does.
+    pub exclusive: bool,
 }
 
-impl Selector<'_> {
+impl std::ops::Add<u32> for Payload {
+    type Output = Payload;
+    fn add(self, bytes: u32) -> Payload {
+        Payload { address: self.address + bytes, ..self }
+    }
+}
+
+impl<'a> Selector<'a> {
     /// Starts a block with what all of its predecessors know.
     pub(super) fn inherit_known(&mut self) {
         let block = self.block;
@@ -61,6 +69,7 @@ impl Selector<'_> {
                 task: same(common.task, other.task),
                 ids: same(common.ids, other.ids),
                 registers: same(common.registers, other.registers),
+                lanes: same(common.lanes, other.lanes),
                 ..common
             }
         });
@@ -72,54 +81,29 @@ impl Selector<'_> {
     }
 
     fn recall(&self, global: GlobalId, keys: &[Value]) -> Option<Var> {
-        let by_task = self.module[global].home == Home::Task;
         let mut elements = self.known.elements.iter();
-        let found =
-            elements.find(|known| known.global == global && (by_task || known.keys == keys));
-        found.map(|element| element.pointer)
+        elements.find(|known| known.global == global && known.keys == keys).map(|it| it.node)
     }
 
-    fn remember(&mut self, global: GlobalId, keys: &[Value], pointer: Var) {
+    fn remember(&mut self, global: GlobalId, keys: &[Value], node: Var) {
         if self.known.elements.len() == REMEMBERED {
             self.known.elements.remove(0);
         }
-        self.known.elements.push(Element { global, keys: keys.to_vec(), pointer });
+        self.known.elements.push(Element { global, keys: keys.to_vec(), node });
     }
 
-    fn map(&self, global: GlobalId, epoch: u8) -> MapId {
-        self.maps.find(MapRole::Global { global, epoch }).expect("its home has this map")
+    pub(super) fn shape(&self, array: GlobalId) -> (ShapeId, &'a Shape) {
+        let layout = &self.module.layout;
+        let id = layout.globals[array].shape.expect("an array in the heap has a shape");
+        (id, &layout.shapes[id])
     }
 
-    /// Writes `code` for the global's map, or for each of its two. One call that is passed either
-    /// map would not be inlined by the kernel, or not be allowed.
-    pub(super) fn with_map(&mut self, global: GlobalId, mut code: impl FnMut(&mut Self, MapId)) {
-        self.with_epoch(global, |this, epoch| code(this, this.map(global, epoch)));
-    }
-
-    pub(super) fn with_epoch(&mut self, global: GlobalId, mut code: impl FnMut(&mut Self, u8)) {
-        let bit = match self.module[global].home {
-            Home::Changes { epochs: true, .. } => abi::GATE_EPOCH,
-            Home::Shared { switch: Some(bit), .. } => 1 << bit,
-            _ => return code(self, 0),
-        };
-        let (gate, [second, end]) = (self.gate(), self.code.labels());
-        self.code.branch(Cond::Set, gate, bit as i64, second);
-        code(self, 0);
-        self.code.jump(end);
-        self.code.bind(second);
-        code(self, 1);
-        self.code.bind(end);
-    }
-
-    pub(super) fn key(&mut self, id: GlobalId, keys: &[Value]) -> Address {
+    fn key(&mut self, id: GlobalId, keys: &[Value]) -> Address {
         let global = &self.module[id];
         if let [only] = *keys {
             return self.in_stored_form(only, global.keys[0]);
         }
         let key = self.temporary(global.key_size());
-        if keys.is_empty() {
-            self.code.store(key, 0);
-        }
         self.write_columns(key, id, KeyMask::all(keys.len()), keys);
         key
     }
@@ -137,159 +121,135 @@ impl Selector<'_> {
         }
     }
 
-    /// A pointer to the element, or null.
-    pub(super) fn find(&mut self, global: GlobalId, keys: &[Value]) -> Var {
-        if let Some(pointer) = self.recall(global, keys) {
-            return pointer;
-        }
-        let pointer = self.code.var();
-        if self.module[global].home == Home::Task {
-            // A lookup also fails while the storage is locked. Only creating tells that from absence.
-            let args =
-                args![self.map(global, 0), self.current_task(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE];
-            let (found, present) =
-                (self.code.call(Helper::TaskStorageGet, args), self.code.label());
-            self.code.set(pointer, found);
-            self.code.branch(Cond::Ne, pointer, 0, present);
-            let dropped = self.dropped(global);
-            count(&mut self.code, dropped);
-            self.code.bind(present);
-        } else {
-            let key = self.key(global, keys);
-            self.with_map(global, |this, map| this.look_up(pointer, map, key));
-        }
-        self.remember(global, keys, pointer);
-        pointer
+    /// A pointer to the element's node, or null.
+    fn find(&mut self, id: GlobalId, keys: &[Value]) -> Var {
+        self.recall(id, keys).unwrap_or_else(|| {
+            let (find, key) = (self.finder(self.shape(id).0), self.key(id, keys));
+            let (header, node, [absent, found]) =
+                (self.quarters(id), self.code.var(), self.code.labels());
+            self.glance(
+                self.shape(id).1,
+                [header, key],
+                Glance { node, found, absent: Some(absent) },
+            );
+            let searched = self.code.call_routine(find, args![header, key]);
+            self.code.set(node, searched);
+            self.code.jump(found);
+            self.code.bind(absent);
+            self.code.set(node, 0);
+            self.code.bind(found);
+            self.remember(id, keys, node);
+            node
+        })
     }
 
-    fn look_up(&mut self, pointer: Var, map: MapId, key: Address) {
-        let found = self.code.query(Helper::MapLookupElem, args![map, key]);
-        self.code.set(pointer, found);
+    /// The address of what an element holds, or a jump to `absent`.
+    pub(super) fn existing(&mut self, id: GlobalId, keys: &[Value], absent: Label) -> Address {
+        if keys.is_empty() {
+            return self.quarters(id);
+        }
+        let node = self.find(id, keys);
+        self.code.branch(Cond::Eq, node, 0, absent);
+        node.at(self.shape(id).1.payload())
     }
 
-    /// A pointer to the element, which is inserted if need be: as zeros, or else as `stored`, and
-    /// then there is no more to do.
-    pub(super) fn find_or_insert(
+    /// Has `apply` write the code that changes an element, which is inserted if need be. Gives `ok`.
+    pub(super) fn change(
         &mut self,
         id: GlobalId,
         keys: &[Value],
-        stored: Option<Value>,
-        outcomes: Outcomes,
-    ) -> Var {
-        let global = &self.module[id];
-        if matches!(self.maps.kind(self.map(id, 0)), MapKind::TaskStorage | MapKind::PerCpuArray) {
-            let pointer = self.find(id, keys);
-            self.code.branch(Cond::Eq, pointer, 0, outcomes.done);
-            if global.home == Home::Task {
-                self.code.store(pointer.at(global.payload_size()), 1);
+        mut apply: impl FnMut(&mut Self, Payload),
+    ) -> Operand {
+        let (global, lock) = (&self.module[id], self.module.lock_of(id));
+        let has_lanes =
+            matches!(global.home, Home::Changes { change: Change::Add | Change::Sample, .. });
+        let exclusive =
+            lock.is_some() || matches!(global.home, Home::Owned { .. } if !global.relaxed);
+        let nests = self.nesting[id];
+        let in_lane = |address| Payload { address, exclusive: !nests };
+        if keys.is_empty() {
+            let payload = if has_lanes {
+                let lanes = self.lanes();
+                in_lane(self.on_this_side(id, lanes))
+            } else {
+                Payload { address: self.quarters(id), exclusive }
+            };
+            apply(self, payload);
+            if matches!(global.home, Home::Changes { change: Change::Store, .. }) {
+                self.code.store(payload.address + global.payload_size(), 1);
             }
-            return pointer;
+            return 1.into();
         }
 
-        let (recalled, found) = (self.recall(id, keys), self.code.label());
-        let pointer = self.code.copy_of(recalled.map_or(Operand::Imm(0), Operand::Var));
-        if recalled.is_some() {
-            self.code.branch(Cond::Ne, pointer, 0, found);
+        let (lanes, [shared, no_memory, full, done]) =
+            (has_lanes.then(|| self.lanes()), self.code.labels());
+        let node = self.obtain(id, keys, [no_memory, full]);
+        if let Some(lanes) = lanes {
+            let lane = load_link(&mut self.code, node.at(LANE));
+            self.code.branch(Cond::Eq, lane, 0, shared);
+            let lane = self.code.alu(Alu::And, lane, -8);
+            let lane = self.code.limit(lane, self.module.layout.lane_bytes, shared);
+            let address = self.code.index(lanes, lane);
+            apply(self, in_lane(address));
+            self.code.jump(done);
         }
-        if let Home::Changes { small_keys: true, .. } = global.home {
-            self.try_small_key(id, keys[0], pointer, found);
+        self.code.bind(shared);
+        apply(self, Payload { address: node.at(self.shape(id).1.payload()), exclusive });
+        self.code.jump(done);
+        let dropped = self.dropped(id);
+        self.code.bind(no_memory);
+        count(&mut self.code, dropped);
+        self.code.bind(done);
+        self.code.flag(full).into()
+    }
+
+    /// The element's node, which is inserted if need be; or a jump.
+    fn obtain(&mut self, id: GlobalId, keys: &[Value], [no_memory, full]: [Label; 2]) -> Var {
+        let (shape_id, shape) = self.shape(id);
+        let obtain =
+            self.routine(RoutineKey::Obtain(shape_id), "obtain", |this| match shape.kind {
+                Kind::Ordered { .. } => this.ordered_obtainer(shape_id),
+                Kind::Concurrent { .. } => this.concurrent_obtainer(shape_id),
+            });
+        let (node, [found, has_room]) = (self.code.var(), self.code.labels());
+        if let Some(recalled) = self.recall(id, keys) {
+            self.code.set(node, recalled);
+            self.code.branch(Cond::Ne, node, 0, found);
         }
-        let look_first = recalled.is_none() && !(stored.is_some() && self.usage[id].transient);
-        let key = self.key(id, keys);
-        self.with_map(id, |this, map| {
-            if look_first {
-                this.look_up(pointer, map, key);
-                this.code.branch(Cond::Ne, pointer, 0, found);
-            }
-            let initial = this.initial_value(id, stored);
-            let error = this.insert(id, map, key, initial);
-            if stored.is_some() {
-                this.code.branch(Cond::Eq, error, 0, outcomes.done);
-            }
-            // If another handler was first, its element will do.
-            this.look_up(pointer, map, key);
-            this.code.branch(Cond::Ne, pointer, 0, found);
-            this.insert_failed(id, error, outcomes);
-        });
+        let (key, header) = (self.key(id, keys), self.quarters(id));
+        self.glance(shape, [header, key], Glance { node, found, absent: None });
+        let obtained = self.code.call_routine(obtain, args![header, key]);
+        self.code.set(node, obtained);
+        self.code.branch(Cond::Ne, node, FULL, has_room);
+        self.code.set(node, 0);
+        self.code.jump(full);
+        self.code.bind(has_room);
+        self.code.branch(Cond::Eq, node, 0, no_memory);
         self.code.bind(found);
         self.forget_elements(id);
-        if stored.is_none() {
-            self.remember(id, keys, pointer);
+        if self.module[id].home.is_resident() {
+            self.remember(id, keys, node);
         }
-        pointer
+        node
     }
 
-    fn initial_value(&mut self, id: GlobalId, stored: Option<Value>) -> Address {
-        let global = &self.module[id];
-        let (size, payload) = (global.value_size(), global.payload_size());
-        if stored.is_none() && !global.has_age() && size > 16 {
-            return self.maps.constant(vec![0; size as usize]);
+    pub(super) fn delete(&mut self, id: GlobalId, keys: &[Value]) {
+        if keys.is_empty() {
+            let scalar = self.quarters(id);
+            return self.code.clear(scalar, self.module[id].payload_size());
         }
-        let initial = self.temporary(size);
-        match (stored, &global.holds) {
-            (Some(value), rtap_ir::Holds::Value(ty)) => self.write(initial, *ty, value, true),
-            _ => self.code.clear(initial, payload),
-        }
-        if global.has_age() {
-            let age = self.code.fetch_add(control(abi::NEXT_AGE), 1);
-            self.code.store(initial + payload, age);
-        }
-        initial
-    }
-
-    fn insert(&mut self, id: GlobalId, map: MapId, key: Address, value: Address) -> Var {
-        let (error, end) = (self.code.var(), self.code.label());
-        let evictions = if self.module[id].has_age() { EVICTIONS } else { 0 };
-        for attempt in 0..=evictions {
-            let outcome = self.update(map, key, value, BPF_NOEXIST);
-            self.code.set(error, outcome);
-            if attempt < evictions {
-                self.code.branch(Cond::Ne, error, failure(E2BIG), end);
-                self.evict_oldest(id, map);
+        let (node, shape, absent) = (self.find(id, keys), self.shape(id).1, self.code.label());
+        self.code.branch(Cond::Eq, node, 0, absent);
+        let header = self.quarters(id);
+        let header = self.code.copy_of(header);
+        match shape.kind {
+            Kind::Ordered { .. } => {
+                let unlink = self.unlinker();
+                self.code.call_routine(unlink, args![header, node]);
             }
+            Kind::Concurrent { .. } => concurrent::release(&mut self.code, shape, header, node),
         }
-        self.code.bind(end);
-        error
+        self.code.bind(absent);
+        self.forget_elements(id);
     }
-
-    /// Gives the error in the high half: Linux 6.1 returns an `int`, with anything above it.
-    pub(super) fn update(
-        &mut self,
-        map: MapId,
-        key: Address,
-        value: Address,
-        flags: i32,
-    ) -> Operand {
-        let status = self.code.call(Helper::MapUpdateElem, args![map, key, value, flags]);
-        self.code.alu(Alu::Lsh, status, 32)
-    }
-
-    pub(super) fn insert_failed(
-        &mut self,
-        id: GlobalId,
-        error: impl Into<Operand>,
-        outcomes: Outcomes,
-    ) {
-        if !self.module[id].wraps {
-            self.code.branch(Cond::Eq, error, failure(E2BIG), outcomes.full);
-        }
-        let dropped = self.dropped(id);
-        count(&mut self.code, dropped);
-        self.code.jump(outcomes.done);
-    }
-}
-
-/// Deletes an element. That fails, and is counted, if it interrupts a change to the same bucket.
-pub fn remove(code: &mut Code, map: impl Into<Operand>, key: Address, dropped: Address) {
-    let status = code.call(Helper::MapDeleteElem, args![map.into(), key]);
-    let (error, gone) = (code.alu(Alu::Lsh, status, 32), code.label());
-    code.branch(Cond::Eq, error, 0, gone);
-    code.branch(Cond::Eq, error, failure(ENOENT), gone);
-    count(code, dropped);
-    code.bind(gone);
-}
-
-/// An error as `update` gives it.
-fn failure(errno: i32) -> i64 {
-    i64::from(-errno) << 32
 }

@@ -8,9 +8,8 @@ use rtap_ir::{
     BlockId, Function, IndexVec, Inst, LockId, Module, Op, ProgramKind, Terminator, abi,
 };
 
-use super::scratch::{GATE, PENDING};
 use super::{RoutineKey, Selector, control};
-use crate::code::{Code, args};
+use crate::code::{AGAIN, Code, DONE, MAX_TURNS, args};
 
 /// An owner that runs needs microseconds. This is for one whose virtual CPU the host has taken away.
 /// Only a slow machine waits so long: elsewhere the turns run out first, in about 0.2 s.
@@ -18,10 +17,6 @@ const PATIENCE_NANOSECONDS: u32 = 2_000_000_000;
 /// That of a run which has interrupted the owner of another lock. The run that it waits for may have
 /// been interrupted in turn, by one that wants the other lock.
 const NESTED_PATIENCE_NANOSECONDS: u32 = 200_000;
-/// The most turns that `bpf_loop` makes. Each reads the clock.
-const MAX_TURNS: u32 = 1 << 23;
-/// 2^64 divided by the golden ratio: the top bits of its multiples differ for keys that are close.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 // What a waiting run keeps on its stack.
 const WORD: u32 = 0;
@@ -54,7 +49,7 @@ impl Selector<'_> {
         let mut word = control(abi::lock_offset(self.module, lock));
         if let [key] = inst.args[..] {
             let key = self.long(key);
-            let hash = self.code.alu(Alu::Mul, key, SPREAD as i64);
+            let hash = self.code.alu(Alu::Mul, key, rtap_ir::heap::MULTIPLIER as i64);
             let stripe = self.code.alu(Alu::Rsh, hash, 64 - abi::STRIPE_BITS);
             let offset = self.code.alu(Alu::Lsh, stripe, abi::CACHE_LINE.ilog2());
             word = self.code.index(word, offset);
@@ -80,10 +75,7 @@ impl Selector<'_> {
         self.code.jump(end);
         self.code.bind(taken);
         // Epochs must come in the order of the runs, or an older store could replace a newer one.
-        self.code.load_into(self.gate, control(abi::GATE));
-        if self.gate_in_scratch && self.holds_scratch(self.block) {
-            self.code.store(self.frame.scratch.at(GATE), self.gate);
-        }
+        self.read_gate_anew();
         self.code.set(ok, 1);
         self.code.bind(end);
         self.define(inst.results[0], ok);
@@ -92,10 +84,7 @@ impl Selector<'_> {
 
     /// Sends the run's output first, so that the ring has the order of the runs.
     pub(super) fn unlock(&mut self) {
-        if self.holds_scratch(self.block) && self.batch.capacity > 0 {
-            self.flush();
-            self.code.store(self.frame.scratch.at(PENDING), 0);
-        }
+        self.send_so_far();
         self.release_lock();
         self.holds_lock = false;
         self.known.forget_all_elements();
@@ -109,8 +98,10 @@ impl Selector<'_> {
 
     /// A preempted owner would keep every other run waiting.
     fn set_preemption(&mut self, allowed: bool) {
-        let is_never_preempted =
-            matches!(self.unit.kind, ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent);
+        let is_never_preempted = matches!(
+            self.unit.kind,
+            ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent | ProgramKind::Instant
+        );
         if let Some(guard) = self.module.features.preemption_guard.filter(|_| !is_never_preempted) {
             self.code.call_kernel(if allowed { guard.enable } else { guard.disable });
         }
@@ -161,9 +152,9 @@ fn find_own(module: &Module) -> Code {
     let (owner, own) = (code.load(word), code.load(state.at(OWNER)));
     code.branch(Cond::Ne, owner, own, other);
     code.store(state.at(NESTED), 1);
-    code.ret(1);
+    code.ret(DONE);
     code.bind(other);
-    code.ret(0);
+    code.ret(AGAIN);
     code
 }
 
@@ -172,6 +163,7 @@ fn try_lock() -> Code {
     let (mut code, [_turn, state]) = Code::new();
     let (word, [busy, stop]) = (code.load(state.at(WORD)), code.labels());
     let owner = code.load(word.at(0));
+    code.branch(Cond::Eq, owner, abi::PAUSED, stop);
     code.branch(Cond::Ne, owner, 0, busy);
     let own = code.load(state.at(OWNER));
     let owner = code.compare_exchange(word.at(0), 0.into(), own.into());
@@ -181,8 +173,8 @@ fn try_lock() -> Code {
     code.bind(busy);
     let (now, deadline) = (code.call(Helper::KtimeGetNs, args![]), code.load(state.at(DEADLINE)));
     code.branch(Cond::Ge, now, deadline, stop);
-    code.ret(0);
+    code.ret(AGAIN);
     code.bind(stop);
-    code.ret(1);
+    code.ret(DONE);
     code
 }

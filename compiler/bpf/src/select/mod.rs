@@ -2,25 +2,31 @@
 
 mod aggregates;
 mod arithmetic;
+mod concurrent;
 mod context;
 mod control;
 mod elements;
 mod globals;
+mod heap;
 mod locks;
+mod ordered;
 mod output;
 mod scans;
 mod scratch;
-mod small_keys;
+mod search;
+mod sorting;
 mod storage;
 mod strings;
 mod tables;
+mod updates;
 mod walks;
 
 use rtap_asm::{Atomic, Excess, Joined, Routine, Routines};
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::Loss;
+use rtap_ir::heap::ShapeId;
 use rtap_ir::{
-    BlockId, BpfProgram, Function, GlobalId, IndexVec, Inst, KeyMask, MapId, Module, Op, Order,
+    BlockId, BpfProgram, Function, GlobalId, IndexVec, Inst, KeyMask, MapRole, Module, Op, Order,
     Span, Unit, Value, abi,
 };
 use rustc_hash::FxHashMap;
@@ -34,7 +40,6 @@ use crate::flow::{Flow, Position};
 use crate::maps::Maps;
 use crate::plan::{Plan, StackBudget};
 use crate::stacks::{Capture, Request};
-use crate::usage::Usages;
 
 /// The most scratch that one handler may take. There are several slots of it for each CPU.
 const MAX_SCRATCH: u32 = 1 << 20;
@@ -43,7 +48,7 @@ const MAX_SCRATCH: u32 = 1 << 20;
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub module: &'a Module,
-    pub usage: &'a Usages,
+    pub nesting: &'a IndexVec<GlobalId, bool>,
     pub unit: &'a Unit,
     pub flow: &'a Flow,
 }
@@ -52,7 +57,7 @@ pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Diagnostic> 
     let function = &input.unit.function;
     let mut budgets = StackBudget::ALL.into_iter().peekable();
     while let Some(budget) = budgets.next() {
-        let plan = Plan::of(function, input.flow, budget);
+        let plan = Plan::of(function, input.flow, input.module, budget);
         // Only selecting shows which blocks use scratch. If any does, it is done again with that known.
         let mut selector = Selector::new(input, &plan, budget, maps, function.per_block(false));
         selector.handler()?;
@@ -75,11 +80,8 @@ pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Diagnostic> 
             Ok(program) => return Ok(program),
             Err(Excess::Stack { .. }) if budgets.peek().is_some() => continue,
             Err(Excess::Stack { needed, limit }) => ("bytes of stack", needed, limit),
-            Err(Excess::Maps { needed, limit }) => {
-                ("maps (one or two for each array)", needed, limit)
-            }
             Err(Excess::Functions { needed, limit }) => {
-                ("functions (one or more for each loop)", needed, limit)
+                ("functions (some for each loop, and for each type of array)", needed, limit)
             }
             Err(Excess::Instructions { needed, limit }) => ("instructions", needed, limit),
         };
@@ -101,15 +103,21 @@ fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Di
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum RoutineKey {
     Claim,
-    Send,
+    Send(MapRole),
     Wait,
-    Raise(GlobalId),
+    Raise,
+    Chunk,
+    Allocate,
+    Unlink,
     Compare { words: u32 },
     Digits { radix: i64, upper: bool },
-    Find(GlobalId, KeyMask),
-    Remove(GlobalId, KeyMask),
-    Oldest(GlobalId),
-    Advance(GlobalId, MapId, KeyMask, Option<Order>),
+    Find(ShapeId),
+    Obtain(ShapeId),
+    Search(ShapeId),
+    Snapshot(ShapeId),
+    Contains(ShapeId, KeyMask),
+    Remove(ShapeId, KeyMask),
+    Advance(GlobalId, KeyMask, Option<Order>),
 }
 
 /// What belongs to one BPF function: the main one, or a loop's callback.
@@ -128,7 +136,7 @@ impl Frame {
 
 struct Selector<'a> {
     module: &'a Module,
-    usage: &'a Usages,
+    nesting: &'a IndexVec<GlobalId, bool>,
     unit: &'a Unit,
     function: &'a Function,
     flow: &'a Flow,
@@ -167,7 +175,7 @@ struct Selector<'a> {
 
 impl<'a> Selector<'a> {
     fn new(
-        Input { module, usage, unit, flow }: Input<'a>,
+        Input { module, nesting, unit, flow }: Input<'a>,
         plan: &'a Plan,
         budget: StackBudget,
         maps: &'a mut Maps,
@@ -181,7 +189,7 @@ impl<'a> Selector<'a> {
         scratch_arena.take(scratch::HEADER_SIZE + batch.capacity, 0, Position::MAX, u32::MAX);
         Selector {
             module,
-            usage,
+            nesting,
             unit,
             function,
             flow,

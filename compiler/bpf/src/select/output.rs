@@ -2,7 +2,7 @@
 
 use rtap_asm::{Alu, Cond, Helper, Size};
 use rtap_ir::abi::{self, TermLayout};
-use rtap_ir::{BlockId, Function, FunctionId, IndexVec, Op, Type, Value};
+use rtap_ir::{BlockId, Function, FunctionId, IndexVec, MapRole, Op, Switching, Type, Value};
 
 use super::scratch::{HEADER_SIZE, PENDING};
 use super::{RoutineKey, Selector, control, count};
@@ -18,7 +18,7 @@ const WAKE_MARGIN: u32 = 64;
 const RING_HEADER: u32 = 8;
 const BPF_RB_AVAIL_DATA: i32 = 0;
 const BPF_RB_NO_WAKEUP: i32 = 1;
-const BPF_RB_FORCE_WAKEUP: i32 = 2;
+pub const BPF_RB_FORCE_WAKEUP: i32 = 2;
 
 /// The output that a handler gathers in scratch, after the slot's header, to send as one record.
 pub struct Batch {
@@ -82,7 +82,7 @@ impl Selector<'_> {
         let size = 8 + self.term_room(args, bound).max(bound.next_multiple_of(8));
         let term = self.room(result, size, layout.bound() > bound);
         self.code.store(term, 0);
-        self.write_term(term + 8, recipe, args, bound, |this, length| {
+        self.write_term(term + 8, recipe.0.into(), args, bound, |this, length| {
             this.code.store(term, length)
         });
         if term.on_stack() {
@@ -92,12 +92,12 @@ impl Selector<'_> {
     }
 
     pub(super) fn emit(&mut self, recipe: FunctionId, args: &[Value]) {
-        let layout = self.layout(args);
+        let (layout, recipe) = (self.layout(args), self.mark_epoch(recipe.0));
         if !self.batch.gathers[self.block] {
             let record = self.temporary(record_size(layout));
             return self.write_term(record, recipe, args, layout.bound(), |this, length| {
                 let length = this.whole_words(length, layout);
-                this.send(record, length);
+                this.send(MapRole::Ring, record, length, control(abi::LOST_EVENTS));
             });
         }
         let (slot, last_start) = (self.scratch(), self.batch.capacity - record_size(layout));
@@ -124,7 +124,7 @@ impl Selector<'_> {
             (self.code.fetch_add(control(abi::ERRORS), 1), self.code.label());
         self.code.branch(Cond::Ne, earlier, 0, not_first);
         let term = self.code.in_register(control(abi::ERROR_TERM));
-        self.write_term(term, recipe, args, abi::MAX_TERM, |_, _| {});
+        self.write_term(term, recipe.0.into(), args, abi::MAX_TERM, |_, _| {});
         self.code.bind(not_first);
         self.close_gate();
         // The check of a term's length is added after the locks are placed.
@@ -142,14 +142,41 @@ impl Selector<'_> {
         let pending = self.code.load(slot.at(PENDING));
         self.code.branch(Cond::Eq, pending, 0, nothing);
         let pending = self.code.limit(pending, self.batch.capacity, nothing);
-        self.send(slot.at(HEADER_SIZE), pending);
+        self.send(MapRole::Ring, slot.at(HEADER_SIZE), pending, control(abi::LOST_EVENTS));
         self.code.bind(nothing);
     }
 
-    fn send(&mut self, record: Address, length: Operand) {
-        let routine = self.routine(RoutineKey::Send, "send", |this| {
-            let ring = this.maps.ring();
-            let (mut code, [record, length]) = Code::new();
+    /// The same, in a handler that may go on to gather more.
+    pub(super) fn send_so_far(&mut self) {
+        if self.holds_scratch(self.block) && self.batch.capacity > 0 {
+            self.flush();
+            self.code.store(self.frame.scratch.at(PENDING), 0);
+        }
+    }
+
+    /// Marks a record with the run's epoch, which its first word must have room for.
+    pub(super) fn mark_epoch(&mut self, word: impl Into<Operand>) -> Operand {
+        if self.module.switching == Switching::Never {
+            return word.into();
+        }
+        let gate = self.gate();
+        let epoch = self.code.alu(Alu::And, gate, abi::GATE_EPOCH as i64);
+        let mark =
+            self.code.alu(Alu::Lsh, epoch, abi::RECORD_EPOCH.ilog2() - abi::GATE_EPOCH.ilog2());
+        self.code.alu(Alu::Or, mark, word)
+    }
+
+    /// A record that does not fit is counted in `losses`.
+    pub(super) fn send(
+        &mut self,
+        ring: MapRole,
+        record: Address,
+        length: Operand,
+        losses: Address,
+    ) {
+        let routine = self.routine(RoutineKey::Send(ring), "send", |this| {
+            let ring = this.maps.ring(ring);
+            let (mut code, [record, length, losses]) = Code::new();
             // Wakes if this record takes the ring over the threshold, or a whole period further.
             let held = code.query(Helper::RingbufQuery, args![ring, BPF_RB_AVAIL_DATA]);
             let size = code.alu(Alu::Add, length, RING_HEADER);
@@ -166,12 +193,12 @@ impl Selector<'_> {
             code.bind(quiet);
             let status = code.call(Helper::RingbufOutput, args![ring, record, length, flags]);
             code.branch(Cond::Eq, status, 0, sent);
-            count(&mut code, control(abi::LOST_EVENTS));
+            count(&mut code, losses.at(0));
             code.bind(sent);
             code.ret(0);
             code
         });
-        self.code.call_routine(routine, args![record, length]);
+        self.code.call_routine(routine, args![record, length, losses]);
     }
 
     fn layout(&self, args: &[Value]) -> TermLayout {
@@ -195,7 +222,7 @@ impl Selector<'_> {
     fn write_term(
         &mut self,
         term: Address,
-        recipe: FunctionId,
+        recipe: Operand,
         args: &[Value],
         bound: u32,
         finish: impl FnOnce(&mut Self, Operand),
@@ -203,7 +230,7 @@ impl Selector<'_> {
         let (layout, too_long) = (self.layout(args), self.code.label());
         let (longs, buffers): (Vec<Value>, Vec<Value>) =
             args.iter().partition(|&&arg| self.type_of(arg) == Type::Long);
-        self.code.store(term, recipe.0);
+        self.code.store(term, recipe);
         self.code.clear(term + 8, layout.long_offset(0) - 8);
         for (nth, long) in (0..).zip(longs) {
             self.write(term + layout.long_offset(nth), Type::Long, long, false);

@@ -14,7 +14,7 @@ const CLAIMED: u32 = 0;
 pub const GATE: u32 = 8;
 /// The bytes of output that wait to be sent.
 pub const PENDING: u32 = 16;
-/// What the scans of maps have cost in this run.
+/// The elements that scans have visited in this run.
 pub const WORK: u32 = 24;
 /// The block at which a loop goes on.
 pub const RESUME: u32 = 32;
@@ -37,7 +37,12 @@ pub fn holders(
         let inherited = from.iter().any(|from| holders[*from]);
         let has_effect = function[index].insts.iter().any(|inst| {
             inst.op.writes()
-                || matches!(inst.op, Op::Lock(_) | Op::Emit(_) | Op::Intrinsic(Intrinsic::Exit))
+                || matches!(
+                    inst.op,
+                    Op::Lock(_)
+                        | Op::Emit(_)
+                        | Op::Intrinsic(Intrinsic::Exit | Intrinsic::Enter | Intrinsic::Switch)
+                )
         });
         holders[index] |= needed[index] && (inherited || has_effect);
     }

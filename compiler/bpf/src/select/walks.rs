@@ -1,289 +1,67 @@
-//! `foreach` in the kernel.
-//!
-//! A map can only be scanned from its start, in no order. So a cursor holds a batch: each scan
-//! gathers, sorted, the next elements after the last one that was given out. A walk
-//! without an order goes by the keys, so that it meets no element twice while other CPUs insert.
+//! `foreach` in the kernel. Without an order it follows the nodes from the oldest on.
 
-use rtap_asm::{Alu, Cond, Helper, Routine};
+use rtap_asm::{Alu, Cond};
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::{Global, GlobalId, Holds, Inst, KeyMask, MapId, Op, Order, SortBy, Type};
+use rtap_ir::heap::NEXT;
+use rtap_ir::{Global, GlobalId, Inst, KeyMask, Op, Type};
 
-use super::aggregates::extractor;
-use super::scans::{Visit, charge};
+use super::heap::load_link;
+use super::scans::{self, Visit};
+use super::sorting::Batches;
 use super::{RoutineKey, Selector};
-use crate::code::{Address, Code, Label, Operand, Unary, args};
+use crate::code::{Address, DONE, Var};
 
-const BATCH_BYTES: u32 = 8 << 10;
-const MIN_BATCH_ROWS: u32 = 16;
-
-// A cursor starts with these words. Rows are numbered from 1, and the batch is those from `FIRST`
-// up to the last, in reverse: an insert then moves rows downwards, which a forward copy can do.
+// Every cursor starts with these words.
 /// How many more elements the limit allows.
-const ALLOWED: u32 = 0;
-/// Whether the current row has been filled.
-const STARTED: u32 = 8;
-const FIRST: u32 = 16;
-/// The lowest that `FIRST` may get. Once it is there, the map may have more.
-const FLOOR: u32 = 24;
-/// The row that was given out last, or the end.
-const GIVEN: u32 = 32;
-/// The bounds of a binary search.
-const LOW: u32 = 40;
-const HIGH: u32 = 48;
+pub const ALLOWED: u32 = 0;
+/// Whether the current key has been filled in: ever if there is an order, and else by this step.
+pub const FILLED: u32 = 8;
+/// Without an order, the reference of the next node. With one, the words up to [`FILTER`] start as 0.
+const UPCOMING: u32 = 16;
 /// A key whose masked columns an element must have.
-const FILTER: u32 = 56;
+pub const FILTER: u32 = 56;
 
-/// A part of a row that takes part in the order.
-struct Column {
-    offset: u32,
-    ty: Type,
-    descending: bool,
-}
-
-/// The layout of a cursor. A row is an element's key, and then any value that it is sorted by.
-struct Cursor<'a> {
-    global: &'a Global,
-    mask: KeyMask,
-    order: Option<Order>,
-    columns: Vec<Column>,
-    row_size: u32,
-    rows: u32,
-}
-
-impl Cursor<'_> {
-    fn new(global: &Global, mask: KeyMask, order: Option<Order>) -> Cursor<'_> {
-        let key = |nth: usize, descending| Column {
-            offset: global.key_offset(nth),
-            ty: global.keys[nth],
-            descending,
-        };
-        let (mut columns, mut row_size) = (Vec::new(), global.key_size());
-        if let Some(Order { by, descending }) = order {
-            columns.push(match (by, &global.holds) {
-                (SortBy::Key(nth), _) => key(nth.into(), descending),
-                (_, holds) => {
-                    let ty = if let Holds::Value(ty) = *holds { ty } else { Type::Long };
-                    row_size += ty.stored_size();
-                    Column { offset: global.key_size(), ty, descending }
-                }
-            });
-        }
-        let first = columns.first().map(|column| column.offset);
-        let unmasked =
-            (0..global.keys.len()).filter(|&nth| mask.columns().all(|masked| masked != nth));
-        columns.extend(
-            unmasked.map(|nth| key(nth, false)).filter(|column| Some(column.offset) != first),
-        );
-        let rows =
-            (BATCH_BYTES / row_size).max(MIN_BATCH_ROWS).min(global.capacity.saturating_add(1));
-        Cursor { global, mask, order, columns, row_size, rows }
-    }
-
-    fn current(&self) -> u32 {
-        FILTER + self.global.key_size()
-    }
-
-    fn candidate(&self) -> u32 {
-        self.current() + self.row_size
-    }
-
-    /// The number after the last row's.
-    fn end(&self) -> u32 {
-        self.rows + 1
-    }
-
-    fn size(&self) -> u32 {
-        self.candidate() + self.row_size * (1 + self.end())
-    }
-
-    /// The address of a row. Row 0 only receives what is pushed out.
-    fn row(
-        &self,
-        code: &mut Code,
-        cursor: Address,
-        number: impl Into<Operand>,
-        outside: Label,
-    ) -> Address {
-        let number = code.limit(number, self.rows, outside);
-        let offset = code.alu(Alu::Mul, number, self.row_size);
-        code.index(cursor + self.candidate() + self.row_size, offset)
-    }
-
-    /// Goes on if row `a` comes before row `b`, and else to `otherwise`.
-    fn require_before(&self, code: &mut Code, a: Address, b: Address, otherwise: Label) {
-        let (before, ours, theirs) = (code.label(), code.var(), code.var());
-        for column in &self.columns {
-            let (a, b) = if column.descending { (b, a) } else { (a, b) };
-            let [differ, same] = code.labels();
-            for offset in (column.offset..column.offset + column.ty.stored_size()).step_by(8) {
-                code.load_into(ours, a + offset);
-                code.load_into(theirs, b + offset);
-                code.branch(Cond::Ne, ours, theirs, differ);
-            }
-            code.jump(same);
-            code.bind(differ);
-            if column.ty == Type::Long {
-                code.branch(Cond::Slt, ours, theirs, before);
-            } else {
-                let (ours, theirs) =
-                    (code.unary(Unary::SwapBytes, ours), code.unary(Unary::SwapBytes, theirs));
-                code.branch(Cond::Lt, ours, theirs, before);
-            }
-            code.jump(otherwise);
-            code.bind(same);
-        }
-        code.jump(otherwise);
-        code.bind(before);
-    }
-
-    /// A callback of `bpf_loop`: halves the rows among which the candidate belongs.
-    fn bisect(&self) -> Code {
-        let (mut code, [_turn, handle]) = Code::new();
-        let (cursor, [lower, done]) = (code.load(handle.at(0)).at(0), code.labels());
-        let (low, high) = (code.load(cursor + LOW), code.load(cursor + HIGH));
-        code.branch(Cond::Ge, low, high, done);
-        let sum = code.alu(Alu::Add, low, high);
-        let middle = code.alu(Alu::Rsh, sum, 1);
-        let row = self.row(&mut code, cursor, middle, done);
-        self.require_before(&mut code, cursor + self.candidate(), row, lower);
-        let above = code.alu(Alu::Add, middle, 1);
-        code.store(cursor + LOW, above);
-        code.ret(0);
-        code.bind(lower);
-        code.store(cursor + HIGH, middle);
-        code.ret(0);
-        code.bind(done);
-        code.ret(1);
-        code
-    }
-
-    /// Puts an element in the batch, if it belongs there.
-    fn gather(&self, bisect: Routine) -> Code {
-        let mut visit = Visit::new();
-        let (cursor, next) = (visit.state, visit.next);
-        let candidate = cursor + self.candidate();
-        visit.require(self.global, self.mask, cursor + FILTER);
-        let code = &mut visit.code;
-        let sorted_by = candidate + self.global.key_size();
-        match (self.order.map(|order| order.by), &self.global.holds) {
-            (None | Some(SortBy::Key(_)), _) => {}
-            (Some(_), Holds::Value(ty)) => code.copy(sorted_by, visit.value, ty.stored_size()),
-            (Some(by), Holds::Aggregate(statistics)) => {
-                let by =
-                    if let SortBy::Extractor(by) = by { by } else { rtap_ir::Extractor::Count };
-                let number = extractor(code, statistics, visit.value, by);
-                code.store(sorted_by, number);
-            }
-        }
-        code.copy(candidate, visit.key, self.global.key_size());
-
-        let [unseen, has_room] = code.labels();
-        let started = code.load(cursor + STARTED);
-        code.branch(Cond::Eq, started, 0, unseen);
-        self.require_before(code, cursor + self.current(), candidate, next);
-        code.bind(unseen);
-        let (first, floor) = (code.load(cursor + FIRST), code.load(cursor + FLOOR));
-        code.store(cursor + LOW, first);
-        code.branch(Cond::Gt, first, floor, has_room);
-        let farthest = self.row(code, cursor, first, next);
-        self.require_before(code, candidate, farthest, next);
-        code.bind(has_room);
-        code.store(cursor + HIGH, self.end());
-        code.call(Helper::Loop, args![self.end().ilog2() + 1, bisect, visit.handle, 0]);
-
-        let (first, place) = (code.load(cursor + FIRST), code.load(cursor + LOW));
-        let (moved, below) = (code.alu(Alu::Sub, place, first), code.alu(Alu::Sub, first, 1));
-        let moved = code.limit(moved, self.rows, next);
-        let (to, bytes) =
-            (self.row(code, cursor, below, next), code.alu(Alu::Mul, moved, self.row_size));
-        code.copy_bytes(to, to + self.row_size, bytes);
-        let place = code.load(cursor + LOW);
-        let place = code.alu(Alu::Sub, place, 1);
-        let to = self.row(code, cursor, place, next);
-        code.copy(to, candidate, self.row_size);
-        let (first, floor) = (code.load(cursor + FIRST), code.load(cursor + FLOOR));
-        code.branch(Cond::Le, first, floor, next);
-        let first = code.alu(Alu::Sub, first, 1);
-        code.store(cursor + FIRST, first);
-        visit.finish()
-    }
-
-    /// `(cursor, scratch slot) -> more`: makes the next element's row the current one.
-    fn advance(&self, map: MapId, gather: Routine) -> Code {
-        let (mut code, [cursor, slot]) = Code::new();
-        let (handle, [ready, finished]) = (code.local(8), code.labels());
-        let allowed = code.load(cursor.at(ALLOWED));
-        code.branch(Cond::Sle, allowed, 0, finished);
-        let (given, first) = (code.load(cursor.at(GIVEN)), code.load(cursor.at(FIRST)));
-        code.branch(Cond::Gt, given, first, ready);
-        let floor = code.load(cursor.at(FLOOR));
-        code.branch(Cond::Gt, first, floor, finished);
-
-        let wanted = code.clamp(allowed, self.rows);
-        let floor = code.alu(Alu::Sub, self.end(), wanted);
-        code.store(cursor.at(FLOOR), floor);
-        code.store(cursor.at(FIRST), self.end());
-        code.store(cursor.at(GIVEN), self.end());
-        code.store(handle, cursor);
-        let elements = code.call(Helper::ForEachMapElem, args![map, gather, handle, 0]);
-        charge(&mut code, slot.at(0), self.global, elements);
-        let first = code.load(cursor.at(FIRST));
-        code.branch(Cond::Eq, first, self.end(), finished);
-
-        code.bind(ready);
-        let [_, given] = [ALLOWED, GIVEN].map(|word| {
-            let held = code.load(cursor.at(word));
-            let less = code.alu(Alu::Sub, held, 1);
-            code.store(cursor.at(word), less);
-            less
-        });
-        code.store(cursor.at(STARTED), 1);
-        let row = self.row(&mut code, cursor.at(0), given, finished);
-        code.copy(cursor.at(self.current()), row, self.row_size);
-        code.ret(1);
-        code.bind(finished);
-        code.ret(0);
-        code
-    }
+/// The offset in a cursor of the key that it stands at.
+pub fn current(global: &Global) -> u32 {
+    FILTER + global.key_size()
 }
 
 impl Selector<'_> {
     pub(super) fn walk(&mut self, id: GlobalId, inst: &Inst) {
-        let Op::Walk(_, mask, order) = inst.op else { return };
-        let layout = Cursor::new(&self.module[id], mask, order);
-        let cursor = self.room(inst.results[0], layout.size(), true);
-        self.allow_slack(layout.size());
+        let (global, &Op::Walk(_, mask, order)) = (&self.module[id], &inst.op) else { return };
+        let size = match order {
+            Some(order) => Batches::new(global, mask, order).size(),
+            None => current(global) + global.key_size(),
+        };
+        let cursor = self.room(inst.results[0], size, true);
         let (keys, limit) = inst.args.split_at(mask.count());
         self.write(cursor + ALLOWED, Type::Long, limit[0], false);
-        // All zeros is a full batch that has been given out.
-        self.code.clear(cursor + STARTED, LOW - STARTED);
         self.write_columns(cursor + FILTER, id, mask, keys);
+        if order.is_some() {
+            self.allow_slack(size);
+            self.code.clear(cursor + FILLED, FILTER - FILLED);
+        } else {
+            let header = self.quarters(id);
+            let oldest = load_link(&mut self.code, header + NEXT);
+            self.code.store(cursor + UPCOMING, oldest);
+        }
     }
 
     pub(super) fn step(&mut self, id: GlobalId, inst: &Inst) -> Result<(), Diagnostic> {
         let Some(&Inst { op: Op::Walk(_, mask, order), .. }) = self.definition(inst.args[0]) else {
             return Err(self.fault("a cursor that no walk made"));
         };
-        let global = &self.module[id];
-        let layout = Cursor::new(global, mask, order);
-        let (cursor, slot, more) = (self.address(inst.args[0]), self.scratch(), self.code.var());
-        self.check_work();
-        self.with_map(id, |this, map| {
-            let advance =
-                this.routine(RoutineKey::Advance(id, map, mask, order), "advance", |this| {
-                    let bisect = this.add_routine("bisect", layout.bisect());
-                    let gather = this.add_routine("gather", layout.gather(bisect));
-                    layout.advance(map, gather)
-                });
-            let advanced = this.code.call_routine(advance, args![cursor, slot]);
-            this.code.set(more, advanced);
-        });
+        let (global, cursor) = (&self.module[id], self.address(inst.args[0]));
+        let more = match order {
+            Some(order) => self.step_in_order(id, cursor, mask, order),
+            None => self.step_by_age(id, cursor, mask),
+        };
         for (column, &key) in inst.results[1..].iter().enumerate() {
             if self.flow.uses[key] == 0 {
                 continue;
             }
             let (from, ty) =
-                (cursor + layout.current() + global.key_offset(column), global.keys[column]);
+                (cursor + current(global) + global.key_offset(column), global.keys[column]);
             if let Type::Long | Type::String(_) = ty {
                 self.read(key, from, ty);
             } else {
@@ -294,5 +72,29 @@ impl Selector<'_> {
         }
         self.define(inst.results[0], more);
         Ok(())
+    }
+
+    fn step_by_age(&mut self, id: GlobalId, cursor: Address, mask: KeyMask) -> Var {
+        let (global, (_, shape)) = (&self.module[id], self.shape(id));
+        let take = self.routine(RoutineKey::Advance(id, mask, None), "take", |this| {
+            let mut visit = Visit::new(this.heap(), shape);
+            let cursor = visit.state();
+            visit.require(global, mask, cursor + FILTER);
+            visit.code.copy(cursor + current(global), visit.key, global.key_size());
+            visit.code.store(cursor + FILLED, 1);
+            visit.code.ret(DONE);
+            visit.finish()
+        });
+        let (allowed, finished) = (self.code.load(cursor + ALLOWED), self.code.label());
+        self.code.store(cursor + FILLED, 0);
+        self.code.branch(Cond::Sle, allowed, 0, finished);
+        let fewer = self.code.alu(Alu::Sub, allowed, 1);
+        self.code.store(cursor + ALLOWED, fewer);
+        let from = self.code.load(cursor + UPCOMING);
+        let handle = self.scan(id, take, Some(cursor), Some(from));
+        let upcoming = self.code.load(handle + scans::AT);
+        self.code.store(cursor + UPCOMING, upcoming);
+        self.code.bind(finished);
+        self.code.load(cursor + FILLED)
     }
 }

@@ -144,7 +144,7 @@ pub fn compose_place(b: &mut Builder<'_>, address: Reg) {
 pub fn look_up_node(b: &mut Builder<'_>, maps: &mut Maps, node: impl Into<Source>) {
     let tables = maps.intern(BpfMap {
         role: MapRole::UnwindTables,
-        kind: MapKind::Hash { per_cpu: false, preallocated: false },
+        kind: MapKind::Hash { preallocated: false },
         key_size: 8,
         value_size: NODE_ROWS * 8,
         entries: MAX_NODES,

@@ -113,7 +113,7 @@ impl<'a> Builder<'a> {
     pub fn want_file(&mut self, maps: &mut Maps) {
         let wanted = maps.intern(BpfMap {
             role: MapRole::WantedFiles,
-            kind: MapKind::Hash { per_cpu: false, preallocated: true },
+            kind: MapKind::Hash { preallocated: true },
             key_size: 4,
             value_size: 4,
             entries: MAX_WANTED,

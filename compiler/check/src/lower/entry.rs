@@ -11,7 +11,7 @@ use super::body::{Body, Typed};
 use super::globals::InferredGlobal;
 
 /// Names a hidden array. All the handlers of a probe point share them, or a wildcard would need
-/// thousands of maps.
+/// thousands.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SavedKey {
     serial: u32,
@@ -67,6 +67,10 @@ impl Lowerer<'_, '_> {
         let serial = self.body.saving.serial;
 
         let returning = std::mem::replace(&mut self.body, entry);
+        let is_syscall = self.body.site.as_ref().is_some_and(|it| it.kind() == ProbeKind::Syscall);
+        if is_syscall && returning.saving.values.is_empty() {
+            self.skip_last_calls();
+        }
         let value = lower(self);
         let mut args = self.at(span).call_keys();
         let id = self.saved_array(SavedKey { serial, span, occurrence, keys: args.len() }, &value);
@@ -77,6 +81,17 @@ impl Lowerer<'_, '_> {
         let local = self.new_local(value.ty);
         self.body.saving.values.push((span, id, local));
         Typed { pointer: value.pointer, ..self.get(local, span) }
+    }
+
+    /// A value that is never taken out would be found by the next task at the same address.
+    fn skip_last_calls(&mut self) {
+        let (numbers, mut builder) = (self.module.architecture.last_syscalls, self.build());
+        let number = builder.fixed(Intrinsic::Argument, 1)[0];
+        for last in numbers {
+            let returns = builder.immediate(BinaryOp::Ne, number, last.into());
+            builder.require(returns);
+        }
+        self.body.block = builder.block;
     }
 
     fn saved_array(&mut self, key: SavedKey, value: &Typed) -> GlobalId {
@@ -103,10 +118,11 @@ impl Lowerer<'_, '_> {
         let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
         let architecture = self.module.architecture;
         let mut builder = self.build();
-        let thread = builder.ask(Intrinsic::Tid, &[]);
         if matches!(kind, ProbeKind::Syscall | ProbeKind::SyscallReturn) {
-            return vec![thread];
+            // Its id can change in `execve`.
+            return vec![builder.ask(Intrinsic::CurrentTask, &[])];
         }
+        let thread = builder.ask(Intrinsic::Tid, &[]);
         let (site, high) =
             (builder.ask(Intrinsic::SiteId, &[]), builder.immediate(BinaryOp::Shl, thread, 32));
         let place = builder.binary(BinaryOp::Or, high, site);

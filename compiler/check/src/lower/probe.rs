@@ -148,7 +148,7 @@ impl Lowerer<'_, '_> {
         self.check_pointers(&body);
         let kind = body.site.map_or(ProbeKind::Userspace, |site| site.kind());
         let sites = (first_id..).zip(sites).map(named).collect();
-        self.probes.handlers.push((Handler { function: body.function, kind, sites }, body.untyped));
+        self.probes.handlers.push((Handler::new(body.function, kind, sites), body.untyped));
     }
 
     /// A local that is read and never assigned is most likely a slip, or a variable that the alias

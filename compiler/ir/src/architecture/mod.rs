@@ -47,6 +47,8 @@ pub struct Architecture {
     pub syscall_arguments: [Register; 6],
     /// Holds the number of a system call until it has returned.
     pub syscall_number: Register,
+    /// The numbers of `exit` and `exit_group`, which never return.
+    pub last_syscalls: [u32; 2],
     /// Starts the name of the kernel function that unpacks a system call's registers.
     pub syscall_wrapper_prefix: &'static str,
     /// Set while the system call under way is a 32-bit one, with other numbers.

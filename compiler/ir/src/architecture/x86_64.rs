@@ -26,6 +26,7 @@ pub static X86_64: Architecture = Architecture {
     return_address_size: 8,
     syscall_arguments: [DI, SI, DX, R10, R8, R9],
     syscall_number: ORIG_AX,
+    last_syscalls: [60, 231],
     syscall_wrapper_prefix: "__x64_sys_",
     // `TS_COMPAT` in `thread_info.status`.
     compat_syscall: TaskFlag { offset: 16, mask: 2 },

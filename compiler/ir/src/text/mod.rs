@@ -15,7 +15,7 @@
 //!
 //! A value without a type is a long, and `#` starts a comment. The alternate form, `{:#}`, is what
 //! [`parse`] reads: it lists the tables, and what each `handler`, `unit` and `block` is on. Text
-//! holds no spans, no BTF ids, and of a global's home only a comment.
+//! holds no spans, no BTF ids and no layout.
 
 mod parse;
 mod print;

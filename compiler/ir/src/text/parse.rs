@@ -261,6 +261,7 @@ impl<'t> Line<'t> {
     fn runs(&mut self) -> Parsed<Runs> {
         let trigger = match self.word() {
             "never" => return Ok(Runs::Never),
+            "instant" => return Ok(Runs::Kernel(Event::Instant)),
             "begin" => Trigger::Begin,
             "end" => Trigger::End,
             "error" => Trigger::Error,
@@ -320,6 +321,16 @@ impl<'t> Line<'t> {
         })
     }
 
+    fn turn(&mut self) -> Parsed<Turn> {
+        Ok(if self.eat(", at instant") {
+            Turn::AtInstant(self.number()?)
+        } else if self.eat(", pausing") {
+            Turn::Pausing
+        } else {
+            Turn::Free
+        })
+    }
+
     fn sites(&mut self) -> Parsed<Vec<Runs>> {
         let mut sites = vec![self.runs()?];
         while self.eat(";") {
@@ -360,12 +371,11 @@ impl Parser {
             });
             return Ok(true);
         }
-        let home = if line.eat("fresh ") { Home::Run } else { Home::User };
         let relaxed = line.eat("relaxed ");
         if !line.eat("global ") {
             return Ok(false);
         }
-        let mut global = Global { home, relaxed, ..Global::counter(line.word()) };
+        let mut global = Global { relaxed, ..Global::counter(line.word()) };
         global.wraps = line.eat("%");
         if line.eat("[") {
             global.keys = line.list(";", Line::ty)?;
@@ -380,6 +390,10 @@ impl Parser {
             Holds::Value(line.ty()?)
         };
         global.initial = line.eat("=").then(|| line.constant()).transpose()?;
+        if line.eat("is ") {
+            let home = Home::all().find(|home| line.eat(&home.to_string()));
+            global.home = home.map_or_else(|| line.unexpected("a home"), Ok)?;
+        }
         self.draft.module.globals.push(global);
         Ok(true)
     }
@@ -395,7 +409,12 @@ impl Parser {
                 (runs, SiteNames { texts: [(); 4].map(|()| text.clone()), id: self.sites })
             };
             let sites: Vec<_> = header.sites()?.into_iter().map(named).collect();
-            handlers.push(Handler { function, kind: sites[0].0.kind(), sites });
+            handlers.push(Handler {
+                function,
+                kind: sites[0].0.kind(),
+                sites,
+                turn: header.turn()?,
+            });
             return Ok(Owner::Handler(handlers.len() - 1));
         }
         if header.eat("unit") {
@@ -427,7 +446,7 @@ impl Parser {
         if header.eat("block on")
             && let Runs::User { trigger, .. } = header.runs()?
         {
-            blocks.push(UserBlock { trigger, function: id });
+            blocks.push(UserBlock { trigger, function: id, turn: header.turn()? });
         }
         if header.is_over() { Ok(Owner::Module(id)) } else { header.unexpected("a declaration") }
     }
@@ -580,6 +599,7 @@ impl Parser {
             "store" => return self.element(line, |id, _| Op::Store(id)),
             "add" if line.eat("to ") => return self.element(line, |id, _| Op::Add(id)),
             "sample" => return self.element(line, |id, _| Op::Sample(id)),
+            "snapshot" => return self.element(line, |id, _| Op::Snapshot(id)),
             "contains" => return self.element(line, Op::Contains),
             "delete" => return self.element(line, Op::Delete),
             "call" => return self.call(line, function, Op::Call),

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::{
     Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId,
     Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Op, Order, PerfEvent,
-    Runs, SortBy, Statistics, Table, Terminator, Trigger, Type, Value,
+    Runs, SortBy, Statistics, Table, Terminator, Trigger, Turn, Type, Value,
 };
 
 /// Shows bytes as a string literal.
@@ -79,37 +79,27 @@ impl Display for Home {
         match *self {
             Home::User => f.write_str("userspace only"),
             Home::Run => f.write_str("fresh in each run"),
-            Home::Slot { index, additive: true } => {
-                write!(f, "slot {index}, which the kernel only adds to")
-            }
-            Home::Slot { index, additive: false } => write!(f, "slot {index}"),
-            Home::Changes { change, epochs, per_cpu, .. } => {
+            Home::Changes { change, epochs } => {
                 let change = match change {
                     Change::Store => "stores",
                     Change::Add => "additions",
                     Change::Sample => "samples",
                 };
-                let per_cpu = if per_cpu { "per-CPU " } else { "" };
-                write!(
-                    f,
-                    "a {per_cpu}map of {change}{}",
-                    if epochs { " for each epoch" } else { "" }
-                )
+                write!(f, "{change}, gathered {}", if epochs { "by epoch" } else { "at the end" })
             }
-            Home::Shared { switch: None, .. } => f.write_str("a map, updated in place"),
-            Home::Shared { switch: Some(_), .. } => {
-                f.write_str("a map, updated in place and switched to clear it")
-            }
-            Home::Task => f.write_str("task-local storage"),
+            Home::Logged => f.write_str("each update sent to userspace"),
+            Home::Published { switched: false } => f.write_str("published once"),
+            Home::Published { switched: true } => f.write_str("published by timers"),
+            Home::Owned { counted: true } => f.write_str("shared by element, and counted"),
+            Home::Owned { counted: false } => f.write_str("shared by element, and never full"),
+            Home::Locked { snapshots: false } => f.write_str("shared whole"),
+            Home::Locked { snapshots: true } => f.write_str("shared with timers, by snapshots"),
         }
     }
 }
 
 impl Display for Global {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if f.alternate() && self.home == Home::Run {
-            f.write_str("fresh ")?;
-        }
         if f.alternate() && self.relaxed {
             f.write_str("relaxed ")?;
         }
@@ -128,7 +118,11 @@ impl Display for Global {
         if let Some(initial) = &self.initial {
             write!(f, " = {initial}")?;
         }
-        write!(f, "  # {}", self.home)
+        match self.home {
+            home if !f.alternate() => write!(f, "  # {home}"),
+            Home::User => Ok(()),
+            home => write!(f, " is {home}"),
+        }
     }
 }
 
@@ -178,6 +172,9 @@ impl Display for Order {
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if *self == Event::Instant {
+            return f.write_str("instant");
+        }
         f.write_str(&Runs::Kernel(self.clone()).kind().name().to_lowercase())?;
         match self {
             Event::Kprobe { address, .. } => write!(f, " {address}"),
@@ -189,7 +186,17 @@ impl Display for Event {
                 write!(f, " {}+{:#x}", address.path.display(), address.offset)
             }
             Event::Perf(PerfEvent::Timer { period }) => write!(f, " {}", period.as_nanos()),
-            Event::Perf(_) => Ok(()),
+            Event::Perf(_) | Event::Instant => Ok(()),
+        }
+    }
+}
+
+impl Display for Turn {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Turn::Free => Ok(()),
+            Turn::AtInstant(bit) => write!(f, ", at instant {bit}"),
+            Turn::Pausing => f.write_str(", pausing"),
         }
     }
 }
@@ -233,7 +240,8 @@ impl Display for Draft {
         let joined = |all: Vec<String>| all.join("; ");
         for handler in &self.handlers {
             let sites = joined(handler.sites.iter().map(|(runs, _)| runs.to_string()).collect());
-            write!(f, "\nhandler on {sites}\n{}", function(&handler.function, module))?;
+            let body = function(&handler.function, module);
+            write!(f, "\nhandler on {sites}{}\n{body}", handler.turn)?;
         }
         for unit in &self.units {
             match &unit.attach {
@@ -258,8 +266,10 @@ impl Display for Draft {
         }
         for (id, its) in module.functions.iter_enumerated().skip(1) {
             match self.blocks.iter().find(|block| block.function == id) {
-                _ if !whole => f.write_str("\n# in userspace\n")?,
-                Some(block) => writeln!(f, "\nblock on {}", block.trigger)?,
+                block if !whole => {
+                    writeln!(f, "\n# in userspace{}", block.map_or(Turn::Free, |it| it.turn))?
+                }
+                Some(block) => writeln!(f, "\nblock on {}{}", block.trigger, block.turn)?,
                 None => f.write_str(if its.library { "\nlibrary\n" } else { "\n" })?,
             }
             f.write_str(&named_function(&name(id, module), its, module))?;
@@ -356,6 +366,7 @@ fn operation(inst: &Inst, module: &Module) -> String {
         Op::Walk(.., None) => element("walk"),
         Op::Walk(.., Some(order)) => element(&format!("walk by {order}")),
         Op::Step(_) => format!("step {args}"),
+        Op::Snapshot(_) => element("snapshot"),
         Op::Lock(lock) => format!("lock {} {args}", members(*lock)),
         Op::Unlock(lock) => format!("unlock {}", members(*lock)),
         Op::Call(callee) => format!("call {}({args})", name(*callee, module)),

@@ -1,8 +1,8 @@
 //! Moves back to userspace a timer that runs in the kernel only to see which task it interrupts.
 //!
 //! There it would need a lock to read and clear what other handlers count, and lose its turn whenever
-//! it interrupted the lock's owner. So the
-//! kernel's clock only notes the task, and the block reads the latest note.
+//! it interrupted the lock's owner. So the kernel's clock only notes the task, and the block reads the
+//! latest note.
 
 use std::time::Duration;
 
@@ -32,12 +32,11 @@ pub fn sample_context_for_timers(draft: &mut Draft) -> Result<(), Errors> {
         let mut sampler = Function::new(handler.function.name.clone(), handler.function.span);
         let mut notes: IndexVec<GlobalId, Intrinsic> = IndexVec::new();
         let first = module.globals.next_idx().0;
-        rewrite(&mut handler.function, |builder, mut inst| {
+        rewrite(&mut handler.function, |_, mut inst| {
             if let Op::Intrinsic(intrinsic) = inst.op
                 && NOTED.contains(&intrinsic)
             {
                 inst.op = Op::Load(GlobalId(first + intern(&mut notes, intrinsic).0));
-                inst.args = vec![builder.long(0)];
             }
             Some(inst)
         });
@@ -56,7 +55,7 @@ pub fn sample_context_for_timers(draft: &mut Draft) -> Result<(), Errors> {
         let first_note = Runs::User { trigger: Trigger::Begin, sequence: i64::MIN };
         for runs in [first_note, Runs::Kernel(Event::Perf(PerfEvent::Timer { period }))] {
             let (function, kind) = (sampler.clone(), runs.kind());
-            draft.handlers.push(Handler { function, kind, sites: vec![(runs, names.clone())] });
+            draft.handlers.push(Handler::new(function, kind, vec![(runs, names.clone())]));
         }
     }
     Ok(())
@@ -86,15 +85,13 @@ fn only_gathers(index: usize, Draft { module, handlers, .. }: &Draft) -> bool {
     shared.iter().all(|&id| others[id].commutes()) && !shared.iter().all(|&id| all[id].commutes())
 }
 
-/// Has `sampler` keep an intrinsic's value in a new global. That is an array, as arrays reach a block
-/// by epochs, which keeps the notes on one task together.
+/// Has `sampler` keep an intrinsic's value in a new global.
 fn note(sampler: &mut Function, intrinsic: Intrinsic, module: &mut Module) {
     let holds = Holds::Value(type_of(intrinsic.signature().result).unwrap_or(Type::Long));
     let name = format!("{}{}", intrinsic.signature().name, module.globals.len());
-    let id =
-        module.globals.push(Global { holds, keys: vec![Type::Long], ..Global::counter(&name) });
+    let id = module.globals.push(Global { holds, ..Global::counter(&name) });
     let span = sampler.span;
     let mut builder = Builder::at(sampler, BlockId(0), span);
-    let element = [builder.long(0), builder.ask(intrinsic, &[])];
-    builder.emit(Op::Store(id), &element, &[Type::Long]);
+    let value = builder.ask(intrinsic, &[]);
+    builder.emit(Op::Store(id), &[value], &[Type::Long]);
 }

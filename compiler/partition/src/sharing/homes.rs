@@ -1,131 +1,93 @@
-//! Picks the home of each global from how the handlers use it.
+//! Picks the home of each global: the cheapest that keeps what the script computes.
 
-use rtap_diagnostic::{Diagnostic, Errors};
-use rtap_ir::abi::GATE_FIRST_SWITCH;
-use rtap_ir::{
-    Attach, Change, Draft, Event, Function, Global, GlobalId, Holds, Home, IndexVec, KeyMask, Op,
-    Span, Trigger, Type,
-};
+use rtap_diagnostic::{Diagnostic, Errors, refuse};
+use rtap_ir::{Draft, Function, Global, GlobalId, Home, IndexVec, Type};
+use rtap_optimise::Summaries;
 
-use super::uses::{Uses, survey};
+use super::instant;
+use super::uses::{BlockUses, Uses};
+use crate::strings::Deferral;
 
-/// A larger value is shared between the CPUs, as per-CPU memory is scarce in tracing contexts.
-const MOST_PER_CPU_WORDS: usize = 8;
-/// So is an array that is declared larger: it expects many keys, and shared ones are quicker to insert.
-const MOST_PER_CPU_ELEMENTS: u32 = 65_536;
-/// Indexing small keys doubles an array's maps, and a program can use only 64.
-const MOST_INDEXED: usize = 4;
-
-/// How the userspace blocks use a global.
-#[derive(Clone, Default)]
-struct BlockUses {
-    used: bool,
-    written: bool,
-    while_tracing: bool,
-    cleared_while_tracing: bool,
+/// What the choice of a global's home goes by.
+struct Facts<'a> {
+    global: &'a Global,
+    uses: &'a Uses,
+    blocks: BlockUses,
+    term_keys: bool,
+    /// The script, or `-D`, has said how many elements it holds.
+    limited: bool,
+    /// An error ends only its handler.
+    tolerant: bool,
 }
 
-pub fn place_globals(Draft { module, units, blocks, .. }: &mut Draft) -> Result<(), Errors> {
-    let mut uses = module.per_global(Uses::default());
-    for unit in &*units {
-        let by_thread = match &unit.attach {
-            Attach::Events(events) => events.iter().all(Event::is_by_thread),
-            Attach::Slots { .. } => true,
+pub fn place_globals(draft: &mut Draft) -> Result<(), Errors> {
+    let Draft { module, handlers, .. } = &*draft;
+    let (uses, blocks) = (Uses::by_handlers(handlers, module), BlockUses::of(handlers, module));
+    let in_kernel = handlers.iter().filter(|handler| handler.in_kernel());
+    let functions: Vec<&Function> = in_kernel.map(|handler| &handler.function).collect();
+    let summaries = Summaries::of(module);
+    let deferral = Deferral::of(&functions, module, &summaries);
+    let term_keys: IndexVec<GlobalId, bool> =
+        uses.indices().map(|id| deferral.has_term_keys(id, module)).collect();
+    for id in uses.indices().filter(|&id| uses[id].is_used()) {
+        let module = &mut draft.module;
+        module.globals[id].ambiguous_keys = deferral.has_ambiguous_keys(id, module);
+        let facts = Facts {
+            global: &module[id],
+            uses: &uses[id],
+            blocks: blocks[id],
+            term_keys: term_keys[id],
+            limited: module[id].sized || module.limits.max_map_entries.is_some(),
+            tolerant: draft.suppress_errors || module.limits.max_errors > 0,
         };
-        survey(&unit.function, by_thread, module, &mut uses);
+        module.globals[id].home = facts.home();
     }
-    let mut by_blocks = module.per_global(BlockUses::default());
-    for timers in [false, true] {
-        let roots =
-            blocks.iter().filter(|block| matches!(block.trigger, Trigger::Timer { .. }) == timers);
-        for id in module.reachable(roots.map(|block| block.function)) {
-            survey_userspace(&module[id], timers, &mut by_blocks);
-        }
-    }
-    let (mut slots, mut switches) = (0.., GATE_FIRST_SWITCH..64);
-    let mut indexed = 0..MOST_INDEXED;
-    let mut errors = Vec::new();
-    for ((global, uses), blocks) in module.globals.iter_mut().zip(uses).zip(by_blocks) {
-        if !uses.is_used() {
-            continue;
-        }
-        let term_keys = global.has_term_keys();
-        let number = global.keys.is_empty() && global.holds == Holds::Value(Type::Long);
-        let additive = !uses.deleted && !uses.changes.contains(&Change::Store);
-        let exact = global.sized && (global.wraps || uses.caught) && !term_keys;
-        global.home = match uses.only_change() {
-            Some(change) if !(exact || (number && change == Change::Store)) => {
-                let large = global.wraps
-                    || (global.sized && global.capacity > MOST_PER_CPU_ELEMENTS)
-                    || global.statistics().is_some_and(|all| all.words() > MOST_PER_CPU_WORDS);
-                let small = global.keys.is_empty() || !large;
-                let per_cpu = change != Change::Store && small;
-                let by_number = per_cpu && global.keys == [Type::Long] && !global.sized;
-                Home::Changes {
-                    change,
-                    // Many terms may spell one key, so the runtime merges them as it goes.
-                    epochs: blocks.while_tracing || term_keys,
-                    per_cpu,
-                    small_keys: by_number && indexed.next().is_some(),
-                }
-            }
-            _ if number => Home::Slot { index: slots.next().unwrap_or_default(), additive },
-            _ if global.keys == [Type::Long]
-                && uses.is_by_thread(1)
-                && !(blocks.used || global.sized) =>
-            {
-                Home::Task
-            }
-            _ => Home::Shared {
-                switch: blocks.cleared_while_tracing.then(|| switches.next()).flatten(),
-                additive,
-            },
-        };
-        if let Home::Shared { switch, .. } = global.home {
-            if switch.is_none() && blocks.cleared_while_tracing {
-                errors.push(
-                    Diagnostic::error(
-                        "more than 62 arrays are read by kernel handlers and cleared by timers",
-                    )
-                    .at(global.span),
-                );
-            }
-            if global.ambiguous_keys || (term_keys && blocks.written) {
-                errors.push(remote_key_error(global, uses.read));
-            }
-        }
-    }
-    rtap_diagnostic::refuse(errors)
+    instant::give_timers_their_turns(draft, &uses, &blocks, &summaries);
+
+    let misfits = uses.indices().map(|id| (id, &draft.module[id])).filter(|&(id, global)| {
+        global.home.is_resident()
+            && (global.ambiguous_keys || (term_keys[id] && blocks[id].inserted))
+    });
+    refuse(misfits.map(|(id, global)| remote_key_error(global, &uses[id])).collect())
 }
 
-fn remote_key_error(global: &Global, inspected: Option<Span>) -> Diagnostic {
+impl Facts<'_> {
+    /// A timer's changes may yet need any of these to be `Locked`.
+    fn home(&self) -> Home {
+        let Facts { global, uses, blocks, term_keys, .. } = *self;
+        // Which element goes, or which update fails, depends on the order of all that came before.
+        let goes_on_when_full = global.sized && (uses.caught || self.tolerant) && !term_keys;
+        let in_order = (global.wraps && !global.relaxed) || goes_on_when_full;
+        let watched = if global.relaxed { blocks.written_by_timer } else { blocks.used_by_timer };
+        match uses.only_change() {
+            _ if !uses.is_written() => Home::Published { switched: blocks.written_by_timer },
+            // Many terms may spell one key, so the runtime merges them as it goes.
+            Some(change) if !in_order && !global.wraps && (uses.commutes() || !term_keys) => {
+                Home::Changes { change, epochs: blocks.used_by_timer || term_keys }
+            }
+            _ if term_keys && uses.read.is_none() && (global.ambiguous_keys || blocks.inserted) => {
+                Home::Logged
+            }
+            _ if global.keys.is_empty() || uses.scanned || in_order || watched => {
+                Home::Locked { snapshots: false }
+            }
+            _ => {
+                let is_for_threads = global.keys == [Type::Long] && uses.is_by_thread(1);
+                let is_endless = is_for_threads && !(self.limited || blocks.used);
+                Home::Owned { counted: !(global.wraps || is_endless) }
+            }
+        }
+    }
+}
+
+fn remote_key_error(global: &Global, uses: &Uses) -> Diagnostic {
     let error = Diagnostic::error(format!(
         "a kernel handler cannot look up `{}`, as a key of it is only known in userspace",
         global.name
     ));
-    let error = match inspected {
-        Some(span) => error
-            .label(span, "it is looked up here")
-            .secondary(global.span, "keyed by a symbol name or the like"),
-        None => error.label(global.span, "kernel handlers change it in more than one way"),
-    };
     error
+        .label(uses.read.unwrap_or(global.span), "it is looked up here")
+        .secondary(global.span, "keyed by a symbol name or the like")
         .note("such an array can be counted into with `++`, `+=` or `<<<`, and read in a timer or in `end`")
         .note("or key it by the address, and name that when you print it")
-}
-
-fn survey_userspace(
-    function: &Function,
-    while_tracing: bool,
-    uses: &mut IndexVec<GlobalId, BlockUses>,
-) {
-    for inst in function.insts() {
-        let Some(id) = inst.op.global() else { continue };
-        let uses = &mut uses[id];
-        uses.used = true;
-        uses.written |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
-        uses.while_tracing |= while_tracing;
-        uses.cleared_while_tracing |=
-            while_tracing && matches!(inst.op, Op::Delete(_, KeyMask::NONE));
-    }
 }

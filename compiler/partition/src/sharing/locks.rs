@@ -6,7 +6,7 @@ use rtap_diagnostic::Errors;
 use rtap_ir::abi::Loss;
 use rtap_ir::builder::{Builder, intern};
 use rtap_ir::{
-    Change, Draft, Event, Function, Global, GlobalId, Handler, Holds, IndexVec, Inst, Intrinsic,
+    Draft, Event, Function, Global, GlobalId, Handler, Holds, Home, IndexVec, Inst, Intrinsic,
     Lock, LockId, Module, Op, PerfEvent, Runs, Type, group_by,
 };
 use rtap_optimise::{Side, simplify};
@@ -14,22 +14,29 @@ use rtap_optimise::{Side, simplify};
 use super::keys::{Key, common_keys};
 use super::region::Region;
 use super::shows_order;
-use super::uses::Uses;
+use super::uses::{BlockUses, Uses};
 
 pub fn take_locks(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Errors> {
     let uses = Uses::by_handlers(&*handlers, module);
+    let by_blocks = BlockUses::of(handlers, module);
+    let timed: Vec<GlobalId> = module
+        .globals
+        .indices()
+        .filter(|&id| module[id].home.is_locked() && by_blocks[id].used_by_timer)
+        .collect();
     let is_exit = |inst: &Inst| inst.op == Op::Intrinsic(Intrinsic::Exit);
     let can_exit =
         handlers.iter().filter(|it| it.in_kernel()).any(|it| it.function.insts().any(is_exit));
-    for globals in groups(handlers, module, &uses) {
+    for globals in groups(handlers, module, &uses, &timed) {
         let is_user = |it: &&mut Handler| {
             it.in_kernel() && it.function.insts().any(|inst| uses_any(inst, &globals))
         };
         let users: Vec<&mut Handler> = handlers.iter_mut().filter(is_user).collect();
         let functions: Vec<&Function> = users.iter().map(|handler| &handler.function).collect();
-        let is_one_step = globals.iter().all(|&id| has_atomic_operations(&module[id], &uses[id]))
+        let is_one_step = globals.iter().all(|&id| has_atomic_operations(&module[id]))
             && functions.iter().all(|function| has_one_step(function, &globals));
-        if is_one_step || matches!(&users[..], [only] if is_on_one_clock(only)) {
+        let is_alone = matches!(&users[..], [only] if is_on_one_clock(only));
+        if (is_one_step || is_alone) && !globals.iter().any(|id| timed.contains(id)) {
             continue;
         }
         let needs = |inst: &Inst| uses_any(inst, &globals);
@@ -46,27 +53,37 @@ pub fn take_locks(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Erro
             .filter(are_known);
         let lock = module.locks.push(Lock { globals, by_key: keys.is_some() });
         let mut keys = keys.into_iter().flatten();
-        for (Handler { function, .. }, region) in users.into_iter().zip(regions) {
-            enclose(function, &region, (lock, keys.next()), can_exit, module);
-            simplify(function, module, Side::Kernel);
+        for (handler, region) in users.into_iter().zip(regions) {
+            enclose(handler, &region, (lock, keys.next()), can_exit, module);
+            simplify(&mut handler.function, module, Side::Kernel);
         }
     }
     Ok(())
 }
 
 /// The globals to which the order of runs matters, gathered by the handlers that use them together.
+/// The `timed` ones make one group.
 fn groups(
     handlers: &[Handler],
     module: &Module,
     uses: &IndexVec<GlobalId, Uses>,
+    timed: &[GlobalId],
 ) -> Vec<Vec<GlobalId>> {
     let is_contended = |&id: &GlobalId| {
         let (global, uses) = (&module[id], &uses[id]);
         let is_private =
             has_separate_elements(global, uses) && uses.is_by_thread(global.keys.len());
-        uses.is_written() && !(global.relaxed || uses.commutes() || is_private)
+        match global.home {
+            Home::User | Home::Run | Home::Published { .. } => false,
+            Home::Locked { .. } => true,
+            Home::Logged => !uses.commutes() || global.wraps,
+            Home::Changes { .. } | Home::Owned { .. } => {
+                !(global.relaxed || uses.commutes() || is_private)
+            }
+        }
     };
     let mut together = UnionFind::new(module.globals.len());
+    timed.windows(2).for_each(|pair| _ = together.union(pair[0].0, pair[1].0));
     for handler in handlers.iter().filter(|handler| handler.in_kernel()) {
         let used =
             handler.function.insts().filter_map(|inst| inst.op.global()).filter(is_contended);
@@ -78,19 +95,17 @@ fn groups(
 
 /// Whether it is an array in which what is done to one element leaves the others alone.
 fn has_separate_elements(global: &Global, uses: &Uses) -> bool {
-    !(global.keys.is_empty() || uses.scanned || (global.wraps && global.sized))
+    !(global.keys.is_empty() || uses.scanned || global.wraps || global.home.is_locked())
 }
 
 /// Whether each operation on it takes effect at one instant, without a lock.
-fn has_atomic_operations(global: &Global, uses: &Uses) -> bool {
+fn has_atomic_operations(global: &Global) -> bool {
     let is_number = global.holds == Holds::Value(Type::Long);
-    // An addition inserts its element first, and the kernel reuses a deleted one at once.
-    let elements_stay =
-        uses.changes == [Change::Store] && !(uses.deleted || uses.scanned || global.wraps);
-    // Only a string in an element that has an age is written in place.
-    let is_whole = is_number || !(global.wraps && global.sized);
-    (uses.only_change().is_some() && is_whole)
-        || (is_number && (global.keys.is_empty() || elements_stay))
+    match global.home {
+        Home::Logged => true,
+        Home::Changes { .. } => is_number,
+        _ => is_number && global.keys.is_empty(),
+    }
 }
 
 /// Whether a run uses the globals at most once, and does nothing else that shows when it ran.
@@ -114,19 +129,24 @@ fn uses_any(inst: &Inst, globals: &[GlobalId]) -> bool {
 
 /// With `can_exit`, a run that gets the lock after one that ended the session does not happen.
 fn enclose(
-    function: &mut Function,
+    handler: &mut Handler,
     region: &Region,
     (lock, key): (LockId, Option<Key>),
     can_exit: bool,
     module: &mut Module,
 ) {
+    // The runtime tries that again.
+    let is_instant = handler.events().eq([&Event::Instant]);
+    let function = &mut handler.function;
     let subject = intern(&mut module.subjects, vec![function.span]);
     let release = |builder: &mut Builder<'_>| drop(builder.emit(Op::Unlock(lock), &[], &[]));
     let take = |builder: &mut Builder<'_>| {
         let key: Vec<_> = key.iter().map(|key| key.build(builder)).collect();
         let taken = builder.value(Op::Lock(lock), &key, Type::Long);
         let (skipped, span) = (builder.require(taken), builder.span);
-        Builder::at(builder.function, skipped, span).lose(Loss::Lock, subject);
+        if !is_instant {
+            Builder::at(builder.function, skipped, span).lose(Loss::Lock, subject);
+        }
         if can_exit {
             let exited = builder.ask(Intrinsic::Exited, &[]);
             let in_time = builder.require(exited);

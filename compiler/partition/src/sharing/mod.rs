@@ -1,20 +1,28 @@
-//! Decides how runs share the globals: where each one lives, and which runs take turns.
+//! Makes globals mean the same wherever they live: a handler's run is atomic, and a timer sees and
+//! changes them at one instant between runs.
+//!
+//! `homes` picks the cheapest home that keeps this. `instant` and `slice` make the kernel's part of
+//! the timers that need one, `locks` and `switching` say who waits for whom, and `layout` finds the room.
 
-mod capacities;
 mod clocks;
 mod expectations;
 mod homes;
+mod instant;
 mod keys;
+mod layout;
 mod locks;
 mod region;
+mod slice;
+mod switching;
 mod uses;
 
-pub use capacities::fit_capacities;
 pub use clocks::sample_context_for_timers;
 pub use expectations::check_expectations_late;
 pub use homes::place_globals;
+pub use layout::lay_out;
 pub use locks::take_locks;
 use rtap_ir::{Effect, Inst, Intrinsic, Module, Op};
+pub use switching::choose_switching;
 
 /// Whether it shows where its run came among the others.
 fn shows_order(inst: &Inst) -> bool {

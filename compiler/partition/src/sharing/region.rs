@@ -21,7 +21,10 @@ pub struct Region {
 impl Region {
     pub fn of(function: &Function, module: &Module, needs: impl Fn(&Inst) -> bool) -> Region {
         let (nests, predecessors) = (function.nests(), function.predecessors());
-        let counts = |inst: &Inst| needs(inst) || is_effect(inst, module);
+        // It starts by reading the gate word anew, so nothing before it may have gone by that.
+        let has_sides =
+            |inst: &Inst| inst.op.global().is_some_and(|id| module[id].home.side_bit().is_some());
+        let counts = |inst: &Inst| needs(inst) || has_sides(inst) || is_effect(inst, module);
         let needing = function.block_ids().filter(|&id| function[id].insts.iter().any(&needs));
         let after_need =
             reached(function, needing, |id| function[id].terminator.successors().collect());

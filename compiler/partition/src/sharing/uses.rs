@@ -1,4 +1,4 @@
-//! How the kernel handlers use each global.
+//! How the handlers use each global.
 
 use rtap_ir::builder::definitions;
 use rtap_ir::{
@@ -6,6 +6,34 @@ use rtap_ir::{
     Terminator,
 };
 
+/// By those in userspace.
+#[derive(Clone, Copy, Default)]
+pub struct BlockUses {
+    pub used: bool,
+    /// One may make an element.
+    pub inserted: bool,
+    pub used_by_timer: bool,
+    pub written_by_timer: bool,
+}
+
+impl BlockUses {
+    pub fn of(handlers: &[Handler], module: &Module) -> IndexVec<GlobalId, BlockUses> {
+        let mut all = module.per_global(BlockUses::default());
+        for handler in handlers.iter().filter(|handler| !handler.in_kernel()) {
+            let is_timer = handler.is_timer();
+            for inst in module.insts_from(&handler.function) {
+                let Some(uses) = inst.op.global().map(|id| &mut all[id]) else { continue };
+                uses.used = true;
+                uses.inserted |= matches!(inst.op, Op::Store(_) | Op::Add(_) | Op::Sample(_));
+                uses.used_by_timer |= is_timer;
+                uses.written_by_timer |= is_timer && inst.op.writes();
+            }
+        }
+        all
+    }
+}
+
+/// By those in the kernel.
 #[derive(Clone, Default)]
 pub struct Uses {
     /// The first place where a handler reads it.
@@ -16,7 +44,7 @@ pub struct Uses {
     pub deleted: bool,
     /// One operation uses more than one element.
     pub scanned: bool,
-    /// A unit carries on after finding it full.
+    /// A handler catches the error of finding it full.
     pub caught: bool,
     /// The columns in which some key is not the thread that fired the handler.
     foreign_columns: u32,
@@ -63,7 +91,7 @@ impl Uses {
 }
 
 /// Adds a function's uses. `by_thread` is as in [`Event::is_by_thread`].
-pub fn survey(
+fn survey(
     function: &Function,
     by_thread: bool,
     module: &Module,
@@ -99,7 +127,7 @@ pub fn survey(
                 && inst.results[0] == *condition
             {
                 uses.caught |=
-                    !function[otherwise.to].insts.iter().any(|inst| matches!(inst.op, Op::Fail(_)));
+                    !matches!(function[otherwise.to].terminator, Terminator::Raise { .. });
             }
             let is_one =
                 inst.op.keys(arity) == KeyMask::all(arity) && !matches!(inst.op, Op::Walk(..));

@@ -82,12 +82,12 @@ impl<'a> Inference<'a> {
         inference
     }
 
-    /// Makes room for what a userspace function puts in the maps that it shares with the kernel.
+    /// Makes room for what a userspace function puts in the globals that the kernel holds.
     fn admit_userspace(&mut self, function: &Function) {
         let definitions = definitions(function);
         for inst in function.insts() {
             if let Op::Store(id) | Op::Add(id) | Op::Sample(id) = inst.op
-                && let Home::Shared { .. } = self.module[id].home
+                && self.module[id].home.is_resident()
             {
                 for (column, arg) in argument_columns(&inst.op, &self.module[id]).zip(&inst.args) {
                     let length = match definitions[*arg].map(|inst| &inst.op) {

@@ -265,9 +265,19 @@ impl Deferral {
         self.term[self.graph.column(global, column).index()]
     }
 
+    pub fn has_term_keys(&self, id: GlobalId, module: &Module) -> bool {
+        (0..module[id].keys.len()).any(|column| self.is_term_column(id, column))
+    }
+
+    /// Whether different terms among an array's keys may spell the same text.
+    pub fn has_ambiguous_keys(&self, id: GlobalId, module: &Module) -> bool {
+        let mut terms = (0..module[id].keys.len()).filter(|&it| self.is_term_column(id, it));
+        terms.any(|column| !self.has_one_term_for_each_text(id, column))
+    }
+
     /// Whether two terms in a column are equal just when their texts are. That holds if they are all
     /// one kind of stack, shown whole in one style.
-    pub fn has_one_term_for_each_text(&self, global: GlobalId, column: usize) -> bool {
+    fn has_one_term_for_each_text(&self, global: GlobalId, column: usize) -> bool {
         let origins = self.copied_from(self.graph.column(global, column));
         let kinds: FxHashSet<_> = origins.iter().map(|origin| self.stacks.get(origin)).collect();
         kinds.len() == 1 && !kinds.contains(&None)

@@ -10,8 +10,7 @@ mod graph;
 mod recipes;
 
 pub use bounds::infer_bounds;
-use deferral::Deferral;
-pub(crate) use deferral::is_output;
+pub(crate) use deferral::{Deferral, is_output};
 use recipes::Recipes;
 use rtap_diagnostic::{Errors, refuse};
 use rtap_ir::{Draft, Function, Handler, Op};

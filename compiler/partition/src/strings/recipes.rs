@@ -25,8 +25,6 @@ pub struct Recipes<'a> {
 impl<'a> Recipes<'a> {
     pub fn new(module: &'a mut Module, deferral: &'a Deferral) -> Recipes<'a> {
         for (id, global) in module.globals.iter_mut_enumerated() {
-            let mut terms = (0..global.keys.len()).filter(|&key| deferral.is_term_column(id, key));
-            global.ambiguous_keys = terms.any(|key| !deferral.has_one_term_for_each_text(id, key));
             let value = if let Holds::Value(ty) = &mut global.holds { Some(ty) } else { None };
             for (column, ty) in global.keys.iter_mut().chain(value).enumerate() {
                 if deferral.is_term_column(id, column) {
@@ -61,7 +59,13 @@ impl<'a> Recipes<'a> {
             let mut prints = Vec::new();
             for inst in &original[id].insts {
                 if prints.len() == MOST_PRINTS
-                    || matches!(inst.op, Op::Fail(_) | Op::Lock(_) | Op::Unlock(_))
+                    || matches!(
+                        inst.op,
+                        Op::Fail(_)
+                            | Op::Lock(_)
+                            | Op::Unlock(_)
+                            | Op::Intrinsic(rtap_ir::Intrinsic::Leave)
+                    )
                 {
                     self.emit(&mut builder, &source, &mut prints);
                 }

@@ -2,11 +2,12 @@
 
 mod records;
 mod timers;
+mod updates;
 
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use rtap_ir::Program;
+use rtap_ir::{MapRole, Program};
 
 use super::endings::Endings;
 use super::script::Script;
@@ -51,6 +52,9 @@ pub(super) fn open(
         && let Some(records) = records::Records::open(maps, script)?
     {
         sources.push(Box::new(records));
+    }
+    if maps.is_some_and(|maps| maps.get(MapRole::Updates).is_some()) {
+        sources.push(Box::new(updates::Updates::new()));
     }
     Ok(sources)
 }

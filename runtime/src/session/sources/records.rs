@@ -56,8 +56,8 @@ impl Records {
 
     /// Runs the next record, and says whether there was one.
     fn run_next(&mut self, script: &mut Script<'_>) -> bool {
-        let found = self.ring.read(|record| script.run_record(record));
-        script.outbox().reach(self.ring.position());
+        let found = self.ring.read(|record| script.take_record(record));
+        script.reach(self.ring.position());
         found
     }
 
@@ -78,6 +78,7 @@ impl Records {
 
 impl Source for Records {
     fn serve(&mut self, now: Duration, script: &mut Script<'_>) {
+        script.reach(self.ring.position());
         self.next = self.run_batch(script);
         // A session that goes on is told that its output has gaps. The count comes at the end.
         match self.overflow {
@@ -103,6 +104,7 @@ impl Source for Records {
     }
 
     fn finish(&mut self, script: &mut Script<'_>) {
+        script.reach(self.ring.position());
         while self.run_next(script) {}
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rtap_ir::{FunctionId, Home, Module, Program, Trigger};
+use rtap_ir::{FunctionId, Global, Home, Module, Program, Trigger};
 
 use super::Source;
 use crate::globals::Footprint;
@@ -26,18 +26,13 @@ impl Timer {
     /// Drains the arrays whose keys userspace spells, which would else fill up with the many
     /// addresses and stacks that have one name.
     fn merging(module: &Module) -> Option<Timer> {
-        let globals = module.globals.iter_enumerated().filter(|(_, global)| {
-            matches!(global.home, Home::Changes { .. }) && global.has_term_keys()
-        });
-        let footprint =
-            Footprint { uses: globals.map(|(id, _)| id).collect(), ..Footprint::default() };
-        let (period, jitter) = (MERGE_INTERVAL, Duration::ZERO);
-        (!footprint.uses.is_empty()).then_some(Timer {
+        let is_spelt = |it: &Global| matches!(it.home, Home::Changes { .. }) && it.has_term_keys();
+        module.globals.iter().any(is_spelt).then(|| Timer {
             function: None,
-            footprint,
-            period,
-            jitter,
-            due: period,
+            footprint: Footprint::watching(),
+            period: MERGE_INTERVAL,
+            jitter: Duration::ZERO,
+            due: MERGE_INTERVAL,
         })
     }
 
@@ -57,7 +52,7 @@ impl Timers {
         let timers = program.blocks.iter().filter_map(|block| {
             let Trigger::Timer { period, jitter } = block.trigger else { return None };
             let (function, period) = (block.function, period.max(Duration::from_nanos(1)));
-            let footprint = Footprint::of(function, &program.module);
+            let footprint = Footprint::of(block, &program.module);
             let timer =
                 Timer { function: Some(function), footprint, period, jitter, due: Duration::ZERO };
             Some(Timer { due: timer.interval(), ..timer })
@@ -71,16 +66,19 @@ impl Source for Timers {
         self.0.iter().map(|timer| timer.due).min()
     }
 
-    /// The blocks that are due at one instant share one view of the globals, so nothing slips in
-    /// between one that prints and one that clears.
+    /// The blocks that are due at one instant share one view of the globals if they can, so nothing
+    /// slips in between one that prints and one that clears.
     fn serve(&mut self, now: Duration, script: &mut Script<'_>) {
         let Some(due) = self.due().filter(|&due| due <= now && script.is_live()) else { return };
         let (mut blocks, mut footprint) = (Vec::new(), Footprint::default());
+        let started = Instant::now();
         for timer in self.0.iter().filter(|timer| timer.due == due) {
+            if !footprint.goes_with(&timer.footprint) {
+                script.tick(&std::mem::take(&mut blocks), &std::mem::take(&mut footprint));
+            }
             blocks.extend(timer.function);
             footprint.extend(&timer.footprint);
         }
-        let started = Instant::now();
         script.tick(&blocks, &footprint);
         let took = started.elapsed();
         let now = now + took;
