@@ -38,6 +38,8 @@ enum Row {
     Start,
     /// Time added to each event, by three scripts
     Events,
+    /// What a lock, a fresh key and an eviction cost
+    Globals,
     /// Lines lost from 3,000,000 back-to-back events
     Print,
     /// A sorted foreach in a timer
@@ -74,6 +76,7 @@ fn measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
         match row {
             Row::Start => answers::start(tracers, rounds(11)),
             Row::Events => overhead::events(tracers, rounds(9)),
+            Row::Globals => overhead::globals(tracers, rounds(9)),
             Row::Print => overhead::print(tracers, rounds(3)),
             Row::Sort => overhead::sort(tracers, rounds(3)),
             Row::List => answers::list(tracers, rounds(7)),

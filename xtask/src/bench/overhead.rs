@@ -43,6 +43,43 @@ pub fn events(tracers: &Tracers, rounds: usize) -> Result<()> {
     Ok(())
 }
 
+pub fn globals(tracers: &Tracers, rounds: usize) -> Result<()> {
+    // Each has a statement, one to compare it with, the calls in a batch, the keys, and its total.
+    let cases = [
+        ("A lock, on one thread", ["a[0] = a[0] + 1", "a[0]++"], "a", 10_000, 1, 1_000_000),
+        ("A fresh key", ["a[$regs->di]++", "next"], "a", 600, 60_000, 60_000),
+        (
+            "An insert into a full a%[60000]",
+            ["a[$regs->di] = 1", "next"],
+            "a%[60000]",
+            10_000,
+            1_000_000,
+            60_000,
+        ),
+    ];
+    for (title, statements, global, calls, keys, sum) in cases {
+        let workload = format!("./workload 1 100 {calls} {keys}");
+        let mut entrants = statements.map(|statement| {
+            let script = format!(
+                "global {global} probe kernel.trace(\"sys_enter\") {{ if (pid() == target() && $id == 110) {{ {statement} }} }}
+                 probe end {{ a[-1] = 0; foreach (key in a) sum += a[key]; println(sum + {}) }}",
+                // The element that gives the array its type displaces one.
+                u8::from(global.contains('%'))
+            );
+            (statement.to_owned(), tracers.rtap(&["-e", &script, "-c", &workload]).1)
+        });
+        let all = interleave(&mut entrants, rounds, |command| {
+            let is_idle = command.get_args().any(|it| it.to_string_lossy().contains("{ next }"));
+            let seen = total(&command.read()?);
+            ensure!(is_idle || seen == sum, "it counted {seen} of {sum}");
+            Ok(fs::read_to_string("nanoseconds")?.trim().parse()?)
+        })?;
+        let added = all[0].paired(&all[1], |a, b| a - b).spread(" ns");
+        println!("\n{title}: `{}` over `{}`\n  {added}", all[0].name, all[1].name);
+    }
+    Ok(())
+}
+
 /// The sum of the counts in a tracer's table or histogram.
 fn total(output: &str) -> u64 {
     let count = |line: &str| {
