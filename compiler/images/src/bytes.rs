@@ -52,7 +52,7 @@ fn open_regular(path: &Path) -> io::Result<File> {
 pub(crate) fn map_or_read(path: &Path) -> Result<Bytes> {
     let read = || {
         let mut file = open_regular(path)?;
-        if let Some(mapped) = map(&file).ok().filter(|mapped| !mapped.is_empty()) {
+        if let Some(mapped) = map_as(&file, true).ok().filter(|mapped| !mapped.is_empty()) {
             return Ok(mapped);
         }
         let mut bytes = Vec::new();
@@ -69,14 +69,21 @@ pub fn map_regular(path: &Path) -> Result<Bytes> {
 }
 
 pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+    map_as(file, false)
+}
+
+/// The kernel maps its BTF only privately. But it puts each uprobe's breakpoint in every private
+/// mapping of a program.
+fn map_as(file: &File, private: bool) -> io::Result<Bytes> {
     if file.metadata()?.len() == 0 {
         return Ok(owned(Vec::new()));
     }
-    // It is private, as the kernel maps its BTF in no other way.
+    let options = MmapOptions::new();
     // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not write
     // into them.
     #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
-    let map = unsafe { MmapOptions::new().map_copy_read_only(file) }?;
+    let map =
+        unsafe { if private { options.map_copy_read_only(file) } else { options.map(file) } }?;
     Ok(Bytes::new(Backing::Mapped(Arc::new(map)), LittleEndian))
 }
 
