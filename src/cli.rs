@@ -26,6 +26,7 @@ pub const EXAMPLES: &str = r#"Examples:
 #[derive(Debug, Parser)]
 #[command(name = "rtap", version, override_usage = USAGE, after_help = EXAMPLES)]
 #[command(args_override_self = true, max_term_width = 100)]
+#[command(group = ArgGroup::new("traced").args(["command", "targets"]))]
 #[command(group = ArgGroup::new("job").args([
     "script", "list", "list_variables", "example", "doc", "doctor", "completions", "manual",
     "dump_functions", "dump_probe_aliases", "dump_probe_types",
@@ -72,10 +73,24 @@ pub struct Cli {
     /// Start this command as target(), and stop when it ends
     #[arg(short = 'c', value_name = "COMMAND", value_hint = ValueHint::CommandString, help_heading = "Running")]
     pub command: Option<String>,
-    /// Take this running process as target()
-    #[arg(short = 'x', value_name = "PID", conflicts_with = "command", help_heading = "Running")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pub target: Option<u32>,
+    /// Take this running process as target(), by its pid or its name; may be repeated
+    #[arg(
+        short = 'x',
+        value_name = "PID|NAME",
+        conflicts_with = "command",
+        help_heading = "Running"
+    )]
+    #[arg(value_parser = crate::targets::process)]
+    pub targets: Vec<crate::targets::Process>,
+    /// Leave out the target's descendants, and put breakpoints in the target alone
+    #[arg(long, requires = "traced", help_heading = "Running")]
+    pub no_children: bool,
+    /// Run handlers only for the processes of this cgroup, and of those below it
+    #[arg(long, value_name = "PATH", help_heading = "Running")]
+    pub cgroup: Option<PathBuf>,
+    /// The same for a container, by its id or the start of that
+    #[arg(long, value_name = "ID", conflicts_with = "cgroup", help_heading = "Running")]
+    pub container: Option<String>,
     /// Stop after this long
     #[arg(short = 'T', value_name = "SECONDS", value_parser = seconds, help_heading = "Running")]
     pub timeout: Option<Duration>,
@@ -228,7 +243,7 @@ impl Cli {
             (
                 flags.target_namespaces.is_some(),
                 "--target-namespaces",
-                "run rtap in those namespaces, with nsenter",
+                "-x and --container find programs as the target does; for its ids, run rtap under nsenter",
             ),
         ];
         match refusals.into_iter().find(|(given, ..)| *given) {

@@ -14,6 +14,7 @@ use rtap_target::{Machine, Target};
 
 use crate::cli::Cli;
 use crate::console::{Console, Measure};
+use crate::targets::Targets;
 use crate::{Failure, examples, files, limits};
 
 /// The passes recurse as deep as the parser lets a script nest. Only what they touch costs memory.
@@ -26,10 +27,10 @@ pub enum Product {
     Program(Box<Program>),
 }
 
-pub fn compile(cli: &Cli, console: &Console) -> Result<Product, Failure> {
+pub fn compile(cli: &Cli, targets: &Targets, console: &Console) -> Result<Product, Failure> {
     let product = thread::scope(|scope| {
         let compiler = thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
-        let compiler = compiler.spawn_scoped(scope, || passes(cli, console));
+        let compiler = compiler.spawn_scoped(scope, || passes(cli, targets, console));
         compiler
             .map_err(|error| Diagnostic::cannot("start the compiler's thread", &error))?
             .join()
@@ -63,7 +64,7 @@ pub fn target_error(error: rtap_target::Error) -> Diagnostic {
     Diagnostic { notes: error.advice().to_vec(), ..Diagnostic::error(error.to_string()) }
 }
 
-fn passes(cli: &Cli, console: &Console) -> Result<Product, Failure> {
+fn passes(cli: &Cli, targets: &Targets, console: &Console) -> Result<Product, Failure> {
     let mut sources = Sources::default();
     let (file, arguments) = read(cli, &mut sources)?;
     let more: Vec<_> =
@@ -71,7 +72,7 @@ fn passes(cli: &Cli, console: &Console) -> Result<Product, Failure> {
     let listing = cli.list.is_some() || cli.list_variables.is_some();
     let last = cli.last_pass.unwrap_or(5);
     let runs = !listing && last == 5;
-    let machine = machine(cli, console)?;
+    let machine = machine(cli, console)?.with_targets(targets.running());
     if runs && !machine.is_running() {
         return Err(Diagnostic::error(format!(
             "kernel {} is not the one that is running",
@@ -80,9 +81,10 @@ fn passes(cli: &Cli, console: &Console) -> Result<Product, Failure> {
         .note("with -r, stop after a pass (-p1 to -p4) or list probes (-l, -L)")
         .into());
     }
-    let (options, warnings) = options(cli, arguments)?;
-    let mut run =
-        Run { compiler: Compiler::new(&machine, &options, &mut sources), warnings, cli, console };
+    let (options, warnings) = options(cli, targets.first, arguments)?;
+    let compiler =
+        Compiler::confined(&machine, &options, targets.confinement.clone(), &mut sources);
+    let mut run = Run { compiler, warnings, cli, console };
 
     if listing {
         let lines = run.pass(2, "resolving probes", |compiler| {
@@ -144,9 +146,13 @@ fn read<'a>(cli: &'a Cli, sources: &mut Sources) -> Result<(FileId, &'a [OsStrin
     Ok((sources.add(if name == "-" { "<stdin>" } else { &name }, text), arguments))
 }
 
-fn options(cli: &Cli, arguments: &[OsString]) -> Result<(Options, Vec<Diagnostic>), Diagnostic> {
+fn options(
+    cli: &Cli,
+    target: Option<u32>,
+    arguments: &[OsString],
+) -> Result<(Options, Vec<Diagnostic>), Diagnostic> {
     let (limits, warnings) = limits::from_defines(&cli.defines)?;
-    let traced = match (&cli.command, cli.target) {
+    let traced = match (&cli.command, target) {
         (Some(line), _) => Traced::Command(rtap_runtime::command_program(line)?),
         (None, Some(pid)) => Traced::Process(pid),
         (None, None) => Traced::Nothing,

@@ -1,16 +1,17 @@
 //! The command line: flags in, exit status out.
 
+mod cgroups;
 mod cli;
 mod compile;
 mod console;
 mod doctor;
 mod examples;
 mod files;
-
 mod limits;
 mod reference;
 mod session;
 mod sinks;
+mod targets;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ use rtap_syntax::Diagnostic;
 
 use crate::cli::Cli;
 use crate::console::Console;
+use crate::targets::Targets;
 
 enum Failure {
     /// An error that has no place in a script.
@@ -64,10 +66,15 @@ fn run(cli: &Cli, console: &Console) -> Result<(), Failure> {
         Cli { dump_probe_types: true, .. } => {
             (rtap_probes::Resolver::shapes().join("\n") + "\n").into_bytes()
         }
-        _ => match compile::compile(cli, console)? {
-            compile::Product::Text(text) => text.into_bytes(),
-            compile::Product::Program(program) => return session::run(&program, cli, console),
-        },
+        _ => {
+            let targets = Targets::find(cli)?;
+            match compile::compile(cli, &targets, console)? {
+                compile::Product::Text(text) => text.into_bytes(),
+                compile::Product::Program(program) => {
+                    return session::run(&program, cli, targets.first, console);
+                }
+            }
+        }
     };
     Ok(files::print(text)?)
 }

@@ -8,14 +8,19 @@ use crate::cli::Cli;
 use crate::console::{Console, Measure};
 use crate::{Failure, sinks};
 
-pub fn run(program: &Program, cli: &Cli, console: &Console) -> Result<(), Failure> {
+pub fn run(
+    program: &Program,
+    cli: &Cli,
+    target: Option<u32>,
+    console: &Console,
+) -> Result<(), Failure> {
     let mut listener = Listener { cli, console };
     let outcome = if cli.dry_run {
         rtap_runtime::dry_run(program, &mut listener).map(|()| Outcome::Finished)
     } else {
         let options = Options {
             command: cli.command.clone(),
-            target: cli.target,
+            target,
             timeout: cli.timeout,
             ring_size: cli.ring_megabytes.map(|megabytes| megabytes << 20),
             verbose: cli.verbose > 0,

@@ -78,7 +78,7 @@ fn explore(path: &Path) -> usize {
             }
         }
     }
-    let record = resolver.cast(None, "record", path.to_str());
+    let record = resolver.cast(None, "record", path.to_str(), None);
     _ = record.and_then(|record| resolver.value(resolver.member(record, "inner")?));
     readable
 }

@@ -129,6 +129,8 @@ helpers! {
     GetCurrentTaskBtf = BPF_FUNC_get_current_task_btf,
     GetFuncIp = BPF_FUNC_get_func_ip,
     GetAttachCookie = BPF_FUNC_get_attach_cookie,
+    CopyFromUser = BPF_FUNC_copy_from_user,
+    CurrentTaskUnderCgroup = BPF_FUNC_current_task_under_cgroup,
     TaskPtRegs = BPF_FUNC_task_pt_regs,
     Loop = BPF_FUNC_loop,
     GetFuncRet = BPF_FUNC_get_func_ret,

@@ -55,6 +55,10 @@ impl Maps {
         self.intern(BpfMap { kind: MapKind::ProgramArray, ..slots })
     }
 
+    pub fn cgroup(&mut self) -> MapId {
+        self.intern(BpfMap { kind: MapKind::CgroupArray, ..array(MapRole::Cgroup, 4, 1) })
+    }
+
     /// The scratch slots, grown to at least `bytes` each.
     pub fn scratch(&mut self, bytes: u32) -> MapId {
         let id = self.intern(array(MapRole::Scratch, 0, SCRATCH_SLOTS));

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rtap_diagnostic::{Diagnostic, Errors, Sources};
-use rtap_ir::{Draft, FileId, Limits, Text};
+use rtap_ir::{Confinement, Draft, FileId, Limits, Text};
 use rtap_probes::Resolver;
 pub use rtap_probes::Traced;
 use rtap_syntax::ast::Script;
@@ -71,10 +71,11 @@ impl<'a> Checker<'a> {
     pub fn new(
         target: &'a dyn Target,
         options: &'a Options,
+        confinement: Confinement,
         sources: &'a mut Sources,
     ) -> Checker<'a> {
         let mut remarks = Remarks::default();
-        let library = Library::new(target, options, sources, &mut remarks.warnings);
+        let library = Library::new(target, options, confinement, sources, &mut remarks.warnings);
         Checker {
             options,
             resolver: Resolver::new(target, options.traced.clone()),

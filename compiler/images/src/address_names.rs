@@ -61,6 +61,11 @@ impl AddressNames {
             let rank = (symbol.size == 0, !symbol.global, underscores, name.len());
             found.push((symbol.address, rank, name, end));
         }
+        let of_go = (!elf.has_symbol_table()).then(|| elf.go_symbols()).flatten();
+        let of_go = of_go.iter().flat_map(|symbols| symbols.iter());
+        found.extend(
+            of_go.map(|it| (it.address, Default::default(), it.name, it.address + it.size)),
+        );
         found.sort_unstable();
         found.dedup_by_key(|(address, ..)| *address);
         let (mut names, mut covered) = (AddressNames::default(), 0);
@@ -82,6 +87,11 @@ impl AddressNames {
     }
 
     fn add(&mut self, NamedRange { addresses, name, is_stub }: NamedRange) {
+        // A file's symbols can all point into one long text.
+        const MOST_BYTES: usize = 256 << 20;
+        if self.names.len() > MOST_BYTES {
+            return;
+        }
         let start = self.names.len() as u32;
         self.names.push_str(name);
         self.rows.push(NameRow { addresses, name: start..self.names.len() as u32, is_stub });

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -41,11 +42,23 @@ pub fn owned(bytes: Vec<u8>) -> Bytes {
 }
 
 /// Opens a regular file. Opening a FIFO would block, and a device may never end.
-fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    File::open(path)
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let require = |file: fs::Metadata| {
+        file.is_file().then_some(()).ok_or_else(|| io::Error::other("it is not a regular file"))
+    };
+    require(fs::metadata(path)?)?;
+    // It may have been replaced meanwhile, or its owner may hold a lease on it.
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    require(file.metadata()?).map(|()| file)
+}
+
+/// The start of a regular file of settings; nothing if it cannot be read.
+pub(crate) fn read_settings(path: &Path) -> Vec<u8> {
+    const LARGEST: u64 = 16 << 20;
+    let mut bytes = Vec::new();
+    _ = open_regular(path).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes));
+    bytes
 }
 
 /// Maps one of the kernel's own files, or reads it where it cannot be mapped, as under `/proc`.
@@ -68,7 +81,7 @@ pub fn map_regular(path: &Path) -> Result<Bytes> {
     open_regular(path).and_then(|file| map(&file)).map_err(|error| Error::unreadable(path, &error))
 }
 
-pub(crate) fn map(file: &File) -> io::Result<Bytes> {
+pub fn map(file: &File) -> io::Result<Bytes> {
     map_as(file, false)
 }
 
@@ -78,9 +91,10 @@ fn map_as(file: &File, private: bool) -> io::Result<Bytes> {
     if file.metadata()?.len() == 0 {
         return Ok(owned(Vec::new()));
     }
+    crate::truncation::survive();
     let options = MmapOptions::new();
-    // SAFETY: the mapping is read-only. Linkers and package managers replace files, and do not write
-    // into them.
+    // SAFETY: the mapping is read-only. If its owner writes into the file, readers see other bytes, and
+    // check each before they rely on it.
     #[expect(unsafe_code, reason = "debuginfo is far too large to copy")]
     let map =
         unsafe { if private { options.map_copy_read_only(file) } else { options.map(file) } }?;
@@ -93,9 +107,12 @@ pub(crate) fn part(bytes: &Bytes, start: u64, length: u64) -> Option<Bytes> {
     Some(bytes.range(start as usize..end as usize))
 }
 
-/// The bytes from `start` up to the next NUL; none if `start` is out of range.
+/// The bytes from `start` up to the next NUL; none if `start` is out of range. No real name is as
+/// long as the limit.
 pub fn c_string(bytes: &[u8], start: usize) -> &[u8] {
+    const LONGEST: usize = 16 << 10;
     let rest = bytes.get(start..).unwrap_or_default();
+    let rest = &rest[..rest.len().min(LONGEST)];
     &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use object::Object;
 
 use crate::bytes::c_string;
-use crate::debuginfod::{Debuginfod, hex};
-use crate::{Elf, Error, Result};
+use crate::debuginfod::{Debuginfod, hex, is_empty};
+use crate::{Elf, Error, Result, Root};
 
 /// Where debug files are looked for.
 pub struct DebugFiles {
@@ -37,6 +37,11 @@ impl Wanted<'_> {
             return elf.build_id() == self.build_id;
         }
         self.checksum.is_none_or(|expected| {
+            // A sparse file of any size costs its owner nothing.
+            const LARGEST: usize = 8 << 30;
+            if elf.contents().len() > LARGEST {
+                return false;
+            }
             let mut checksum = flate2::Crc::new();
             checksum.update(elf.contents());
             checksum.sum() == expected
@@ -58,7 +63,7 @@ impl DebugFiles {
 
     /// Only those that are here already, for a caller that cannot wait for a download.
     pub fn without_servers(mut self) -> DebugFiles {
-        self.debuginfod.servers.clear();
+        (self.debuginfod.servers, self.debuginfod.unverifiable) = Default::default();
         self
     }
 
@@ -84,12 +89,14 @@ impl DebugFiles {
         let standard = standard.as_ref().map(|bytes| (c_string(bytes, 3), &[][..]));
         let Some((name, build_id)) = link.or(standard) else { return Ok(None) };
         let name = Path::new(OsStr::from_bytes(name));
-        let real = debug.path().canonicalize().unwrap_or_else(|_| debug.path().to_owned());
+        let (root, real) = Root::containing(
+            &Root::default().resolve(debug.path()).unwrap_or_else(|| debug.path().to_owned()),
+        );
         let wanted = Wanted {
             name: debug.path().display().to_string(),
             build_id,
             checksum: None,
-            paths: vec![real.parent().unwrap_or(&real).join(name)],
+            paths: self.places(root, vec![real.parent().unwrap_or(&real).join(name)], build_id),
             advice: format!("dwz moved part of it to {}: install that file", name.display()),
         };
         self.find(wanted).map(Some)
@@ -99,18 +106,38 @@ impl DebugFiles {
         let file = program.file()?;
         let link = file.gnu_debuglink().ok().flatten();
         let name = link.and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name());
-        let folder = program.path().parent().unwrap_or(Path::new("/"));
+        let (root, known_as) = Root::containing(program.path());
+        let folder = known_as.parent().unwrap_or(Path::new("/"));
         let mirror = self.root.join(folder.strip_prefix("/").unwrap_or(folder));
         let folders = [folder.to_owned(), folder.join(".debug"), mirror];
         let advice =
             "build it with -g, install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS";
         Ok(Wanted {
-            name: program.path().display().to_string(),
+            name: known_as.display().to_string(),
             build_id: program.build_id(),
             checksum: link.map(|(_, checksum)| checksum),
-            paths: folders.iter().filter_map(|folder| Some(folder.join(name?))).collect(),
+            paths: self.places(
+                root,
+                folders.iter().filter_map(|folder| Some(folder.join(name?))).collect(),
+                program.build_id(),
+            ),
             advice: advice.to_owned(),
         })
+    }
+
+    /// Some names as they are in a program's root, with that of its build id; and then as they are here.
+    fn places(&self, root: Root, names: Vec<PathBuf>, build_id: &[u8]) -> Vec<PathBuf> {
+        if root.is_own() {
+            return names;
+        }
+        let by_id = self.by_build_id(build_id);
+        let there = names.iter().chain(&by_id).filter_map(|name| root.resolve(name));
+        there.chain(names.iter().cloned()).collect()
+    }
+
+    fn by_build_id(&self, build_id: &[u8]) -> Option<PathBuf> {
+        let (first, rest) = build_id.split_first()?;
+        Some(self.root.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))))
     }
 
     pub(crate) fn find(&self, wanted: Wanted) -> Result<Arc<Elf>> {
@@ -132,9 +159,9 @@ impl DebugFiles {
         notes: &mut Vec<String>,
     ) -> Option<Elf> {
         let mut paths = wanted.paths.clone();
-        if let [first, rest @ ..] = wanted.build_id {
-            paths.push(self.root.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
-            paths.extend(self.debuginfod.cached(wanted.build_id));
+        if let Some(installed) = self.by_build_id(wanted.build_id) {
+            paths.push(installed);
+            paths.extend(self.debuginfod.cached(wanted.build_id).filter(|path| !is_empty(path)));
         }
         for path in paths.iter().filter(|path| path.is_file()) {
             match Elf::open(path) {

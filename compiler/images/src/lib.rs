@@ -7,6 +7,7 @@
 mod address_names;
 mod btf;
 pub mod bytes;
+mod code;
 mod debuginfo;
 mod debuginfod;
 mod demangle;
@@ -16,20 +17,30 @@ mod kernel;
 mod linker;
 mod mappings;
 mod names;
+mod overlay;
 mod programs;
+mod root;
 mod symbols;
+mod truncation;
 
 pub use address_names::{AddressNames, NamedRange};
 pub use btf::{Btf, BtfKind, BtfMember, BtfRecord, BtfWriter};
+pub use code::{
+    Body, Condition, Destination, Flow, Instruction, LARGEST_COMMON_ENTRY, ProgramCode, ResultUse,
+    TailCall,
+};
 pub use debuginfo::DebugFiles;
 pub use debuginfod::{Debuginfod, Progress};
 pub use demangle::{Spelling, demangle};
-pub use elf::{Elf, Mark, POINTER_SIZE, Section, Segment, Stub, SymbolEntry, SymbolKind};
+pub use elf::{
+    Elf, Mark, POINTER_SIZE, Section, Segment, Stub, SymbolEntry, SymbolKind, ThreadBlock,
+};
 pub use error::{Error, Result};
 pub use kernel::{
     Kallsyms, KallsymsLine, KernelFiles, KernelModule, LoadedModule, Presence, loaded_modules,
 };
 pub use linker::{DynamicLinker, SharedLibrary};
 pub use mappings::Mapping;
-pub use programs::Programs;
+pub use programs::{Programs, distinct_files};
+pub use root::{Root, live_thread};
 pub use symbols::{Symbol, SymbolIndex, Symbols};

@@ -4,7 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use crate::root::{as_seen_by, live_thread};
+use crate::{Elf, Root, overlay};
 
 /// An executable mapping of a file, or of the vDSO.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +17,6 @@ pub struct Mapping {
     pub pid: u32,
     pub range: Range<u64>,
     pub offset: u64,
-    /// Only a listing tells it.
     pub inode: Option<u64>,
     /// As the process spells it. The file may be gone, or in another root.
     pub path: PathBuf,
@@ -31,6 +34,7 @@ impl Mapping {
 
     /// Empty if the process is gone, or may not be looked at.
     pub fn of_process(pid: u32) -> Vec<Mapping> {
+        let pid = live_thread(pid);
         Mapping::parse(pid, &fs::read(format!("/proc/{pid}/maps")).unwrap_or_default())
     }
 
@@ -62,6 +66,57 @@ impl Mapping {
 
     pub fn is_vdso(&self) -> bool {
         self.path == Path::new("[vdso]")
+    }
+
+    /// The name that the process knows the file by.
+    pub fn name(&self) -> PathBuf {
+        as_seen_by(self.pid, &self.path)
+    }
+
+    /// The file that is really mapped. Of one that has been copied up unchanged, it may be either copy.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let ([link, ..], name) = (self.ways_to_file(), self.name());
+        let is_it =
+            |path: &PathBuf| fs::metadata(path).is_ok_and(|it| Some(it.ino()) == self.inode);
+        // Only root may follow the link.
+        let by_name = || Root::of_process(self.pid).resolve(&name).filter(is_it);
+        let mut files = Vec::from_iter(Root::default().resolve(&link).or_else(by_name));
+        let hidden = overlay::hidden_files(self.pid, &name);
+        if !hidden.is_empty() {
+            files.extend(hidden);
+            files.retain(|path| self.holds(path).unwrap_or(false));
+        }
+        files
+    }
+
+    /// How far the process has its file from the addresses that it is linked at.
+    pub fn displacement(&self, elf: &Elf) -> Option<u64> {
+        let page = rustix::param::page_size() as u64;
+        let code = elf
+            .segments()
+            .iter()
+            .rfind(|it| it.executable && it.offset / page * page <= self.offset)?;
+        Some(
+            self.range
+                .start
+                .wrapping_sub(self.offset)
+                .wrapping_sub(code.address.wrapping_sub(code.offset)),
+        )
+    }
+
+    /// Whether the process has this file's first page, with its headers and its build id.
+    fn holds(&self, path: &Path) -> Option<bool> {
+        let elf = Elf::open(path).ok()?;
+        let (first, moved) = (elf.segments().first()?, self.displacement(&elf)?);
+        let mut held = vec![0; first.file_size.min(1024) as usize];
+        let memory = fs::File::open(format!("/proc/{}/mem", self.pid)).ok()?;
+        memory.read_exact_at(&mut held, moved.wrapping_add(first.address)).ok()?;
+        Some(elf.contents().starts_with(&held))
+    }
+
+    /// Its name, as a path that leads through the root of the process where that is another.
+    pub fn in_its_root(&self) -> PathBuf {
+        Root::of_process(self.pid).join(&self.name())
     }
 
     /// Where the file may be opened: the surest way first, and the one that lasts longest last.

@@ -29,6 +29,7 @@ pub(crate) struct SymbolRow {
     pub code: bool,
     pub global: bool,
     pub indirect: bool,
+    pub is_go: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +43,8 @@ pub struct Symbol<'a> {
     pub global: bool,
     /// It is the resolver of an IFUNC, which runs once, in the dynamic linker.
     pub indirect: bool,
+    /// It is a function in Go, whose name has dots of its own.
+    pub is_go: bool,
 }
 
 /// The first four bytes of a name, padded with zeros.
@@ -65,9 +68,9 @@ impl Symbols {
     }
 
     fn get(&self, id: SymbolIndex) -> Symbol<'_> {
-        let SymbolRow { address, size, code, global, indirect, .. } = self.rows[id];
+        let SymbolRow { address, size, code, global, indirect, is_go, .. } = self.rows[id];
         let name = text(self.name(id));
-        Symbol { id, name, address, size: size.into(), code, global, indirect }
+        Symbol { id, name, address, size: size.into(), code, global, indirect, is_go }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -135,7 +138,11 @@ impl Symbols {
 impl<'a> Symbol<'a> {
     /// The name without the suffix of a clone or fragment, as in `name.isra.0`.
     pub fn source_name(&self) -> &'a str {
-        self.name.split('.').next().unwrap_or_default()
+        if self.is_go { self.name } else { self.name.split('.').next().unwrap_or_default() }
+    }
+
+    fn has_suffix(&self, suffixes: [&str; 2]) -> bool {
+        !self.is_go && self.name.split('.').skip(1).any(|suffix| suffixes.contains(&suffix))
     }
 
     /// The qualified name, if it is a symbol of C++ or Rust.
@@ -152,11 +159,11 @@ impl<'a> Symbol<'a> {
 
     /// Whether it is a piece that the compiler split off a function, which no call starts in.
     pub fn is_fragment(&self) -> bool {
-        self.name.split('.').skip(1).any(|suffix| matches!(suffix, "cold" | "part"))
+        self.has_suffix(["cold", "part"])
     }
 
     /// Whether it is a copy of a function whose parameters the compiler may have changed.
     pub fn is_clone(&self) -> bool {
-        self.name.split('.').skip(1).any(|suffix| matches!(suffix, "isra" | "constprop"))
+        self.has_suffix(["isra", "constprop"])
     }
 }

@@ -131,11 +131,13 @@ pub enum Loss {
     Error,
     /// A handler was stopped by the kernel's own limit on loops.
     Unfinished,
+    /// A user function returned where no probe could see it.
+    Return,
 }
 
 impl Loss {
     pub const ALL: &[Loss] =
-        &[Loss::Scratch, Loss::Lock, Loss::Entry, Loss::Error, Loss::Unfinished];
+        &[Loss::Scratch, Loss::Lock, Loss::Entry, Loss::Error, Loss::Unfinished, Loss::Return];
 }
 
 crate::ids::named! {
@@ -166,6 +168,8 @@ crate::ids::named! {
         Function = "FUNCTION",
         /// `probemod()`: `kernel`, a module's name or a program's path.
         Module = "MODULE",
+        /// `probefunc()`: the function's name with its scopes.
+        FullName = "FULL_NAME",
     }
 }
 

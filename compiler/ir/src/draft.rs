@@ -63,11 +63,15 @@ impl Handler {
 }
 
 /// What a handler can ask about the site that fired.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SiteNames {
     /// By [`SiteText`](crate::abi::SiteText).
-    pub texts: [Arc<str>; 4],
+    pub texts: [Arc<str>; 5],
     pub id: u32,
+    /// As [`Intrinsic::SiteFrame`](crate::Intrinsic) gives it.
+    pub frame: i64,
+    /// How many tail calls lead from its function to the event. The last that was called returns first.
+    pub tail_calls: u8,
 }
 
 /// How far a draft has come. Each stage adds to what [`verify`](crate::verify) checks.

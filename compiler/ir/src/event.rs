@@ -32,8 +32,8 @@ impl Runs {
             Event::Trampoline { returns: true, .. } => ProbeKind::Fexit,
             Event::Syscall { returns: false, .. } => ProbeKind::Syscall,
             Event::Syscall { returns: true, .. } => ProbeKind::SyscallReturn,
-            Event::Uprobe { returns: false, .. } => ProbeKind::Uprobe,
-            Event::Uprobe { returns: true, .. } => ProbeKind::Uretprobe,
+            Event::Uprobe { moment: Moment::Instruction, .. } => ProbeKind::Uprobe,
+            Event::Uprobe { .. } => ProbeKind::Uretprobe,
             Event::Tracepoint { .. } | Event::Instant => ProbeKind::Tracepoint,
             Event::Perf(_) => ProbeKind::Perf,
         }
@@ -60,6 +60,22 @@ pub struct UserAddress {
     pub offset: u64,
     /// The offset in the file of a USDT semaphore to raise, or 0.
     pub semaphore: u64,
+    /// The only process to put the breakpoint in, by its pid in rtap's namespace.
+    pub process: Option<u32>,
+}
+
+crate::ids::named! {
+    /// When a uprobe's handler runs. All but the first see a function that has just returned.
+    pub enum Moment {
+        /// Before the instruction.
+        Instruction = "instruction",
+        /// The instruction is a return, and the handler sees the registers as they will be after it.
+        Exit = "exit",
+        /// The instruction follows a call.
+        Landing = "landing",
+        /// At the instruction, the kernel replaces the return address.
+        Return = "return",
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -112,7 +128,7 @@ pub enum Event {
     },
     Uprobe {
         address: UserAddress,
-        returns: bool,
+        moment: Moment,
     },
     Perf(PerfEvent),
     /// The runtime runs it, as the kernel's part of some timers. Its argument has the bit of each

@@ -118,6 +118,10 @@ intrinsics! {
     /// The same, for a caller that any task would serve, so it keeps a timer in userspace.
     AnyTask = "__any_task"() -> Long, Context, Anywhere;
     Cpu = "__cpu"() -> Long, Context, Task;
+    /// 1 if the current task is in the cgroup of [`Confinement`](crate::Confinement), or below it.
+    IsConfined = "__is_confined"() -> Long, Context, Kernel;
+    /// What the initial pid namespace calls a process of rtap's own; 0 if there is none.
+    OuterPid = "__outer_pid"(Long) -> Long, Reads, User;
     /// The pid of `-c` or `-x` in the initial pid namespace, or 0.
     Target = "__target"() -> Long, Context, Anywhere;
     /// rtap's own pid in the initial pid namespace.
@@ -162,6 +166,9 @@ intrinsics! {
     ReadUserBytes = "__read_user_bytes"(Long, Long) -> Bytes, Reads, Task,
         fails "cannot read user memory at %p (a bad address, or a page that is not resident)";
 
+    /// Waits until the page of a user address is resident, if it can be. Only a program that may sleep can.
+    Prefault = "__prefault"(Long) -> Nothing, Writes, Kernel;
+
     /// The kernel stack, as [`abi::stack_bytes`](crate::abi::stack_bytes) bounds it.
     KernelStack = "__kernel_stack"() -> Bytes, Context, Kernel;
     /// The kernel stack of a task that the probe passes, or of the current one.
@@ -187,6 +194,8 @@ intrinsics! {
     /// `(pattern, subject, n)`: group n of the leftmost longest match, or `""`. The pattern is in
     /// the syntax of `regex-automata`, without Unicode.
     RegexGroup = "__regex_group"(String, String, Long) -> String, Pure, User;
+    /// The text with an octal escape for each byte that a terminal would take for a command.
+    Printable = "__printable"(String) -> String, Pure, User;
     /// Seconds east of UTC in the local time zone, at a time in seconds since 1970.
     ZoneOffset = "__zone_offset"(Long) -> Long, Pure, User;
     /// The local time zone's abbreviation at a time.
@@ -209,6 +218,8 @@ intrinsics! {
     Switch = "__switch"() -> Nothing, Writes, Kernel;
     /// `(loss, subject)`: counts an [`abi::Loss`](crate::abi::Loss).
     Lose = "__lose"(Fixed, Fixed) -> Nothing, Writes, Kernel;
+    /// Adds to this unit's count of [`Loss::Return`](crate::abi::Loss).
+    MissReturns = "__miss_returns"(Long) -> Nothing, Writes, Kernel;
 
     /// The [`abi::ProbeKind`](crate::abi::ProbeKind) of the running handler.
     ProbeKind = "__probe_kind"() -> Long, Context, Compiler;
@@ -220,6 +231,9 @@ intrinsics! {
     Abort = "__abort"() -> Nothing, Writes, Compiler;
     /// A number that a function's entry site and its return site share, and no other has.
     SiteId = "__site_id"() -> Long, Context, Compiler;
+    /// Where the return address is, in a user function whose prologue has run: 256 times its distance
+    /// from a register, plus that register's offset. Elsewhere it is 0.
+    SiteFrame = "__site_frame"() -> Long, Context, Compiler;
     /// Counts a turn of a loop: 0 once a kernel handler has used up `MAXACTION`.
     Spend = "__spend"() -> Long, Writes, Compiler;
     /// Unless this is true, the run is skipped and counted, if it would otherwise do anything.

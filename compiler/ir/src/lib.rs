@@ -31,15 +31,17 @@ pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;
 pub use draft::{Draft, Handler, SiteNames, Stage};
-pub use event::{Calls, Event, KernelAddress, PerfEvent, Runs, Sampling, Trigger, UserAddress};
+pub use event::{
+    Calls, Event, KernelAddress, Moment, PerfEvent, Runs, Sampling, Trigger, UserAddress,
+};
 pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
 pub use global::{Change, Global, GlobalId, Holds, Home, Lock, LockId};
 pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
 pub use module::{
-    Constant, Features, Limits, Module, PreemptionGuard, SubjectId, Switching, SymbolId, Table,
-    TableId, Text,
+    Confinement, Constant, Features, Limits, Module, PreemptionGuard, SubjectId, Switching,
+    SymbolId, Table, TableId, Text,
 };
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{

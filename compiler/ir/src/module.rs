@@ -136,9 +136,23 @@ pub struct PreemptionGuard {
     pub enable: u32,
 }
 
+/// Which processes a script is about, besides `target()`.
+#[derive(Clone, Debug, Default)]
+pub struct Confinement {
+    /// Those of a repeated `-x`, by their pids in rtap's namespace.
+    pub other_targets: Vec<u32>,
+    /// `--no-children`.
+    pub without_children: bool,
+    /// The folder of the cgroup that the script's kernel handlers run in.
+    pub cgroup: Option<std::path::PathBuf>,
+    /// The processes that are in it at the start.
+    pub members: Vec<u32>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Module {
     pub architecture: &'static Architecture,
+    pub confinement: Confinement,
     pub features: Features,
     /// What userspace runs: blocks, the functions that they call, and recipes. The first is always
     /// [`Module::TEXT_RECIPE`].
@@ -169,6 +183,7 @@ impl Module {
             Default::default();
         Module {
             architecture,
+            confinement: Confinement::default(),
             features: Features::default(),
             locks: IndexVec::new(),
             switching: Switching::Never,

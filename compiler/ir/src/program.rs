@@ -1,6 +1,6 @@
 //! A compiled script: plain data, and all that the runtime gets.
 
-use crate::{Event, Function, FunctionId, IndexVec, Module, SourceFile, Span, Trigger};
+use crate::{Event, Function, FunctionId, IndexVec, Module, Moment, SourceFile, Span, Trigger};
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -53,7 +53,11 @@ pub enum ProgramKind {
     },
     /// Likewise uprobe_multi or single uprobes.
     Uprobe {
-        returns: bool,
+        moment: Moment,
+    },
+    /// A uprobe's program that may sleep. It runs before the handlers, and brings in their pages.
+    Prefault {
+        moment: Moment,
     },
     RawTracepoint,
     /// Its arguments have types, which the verifier holds it to.
@@ -80,7 +84,7 @@ impl ProgramKind {
     pub fn of(event: &Event, typed: bool) -> ProgramKind {
         match *event {
             Event::Kprobe { returns, .. } => ProgramKind::Kprobe { returns },
-            Event::Uprobe { returns, .. } => ProgramKind::Uprobe { returns },
+            Event::Uprobe { moment, .. } => ProgramKind::Uprobe { moment },
             Event::Trampoline { btf_id, returns, .. } => {
                 ProgramKind::Trampoline { btf_id, returns }
             }
@@ -94,10 +98,22 @@ impl ProgramKind {
         }
     }
 
+    /// When it runs, if it is on uprobes.
+    pub fn moment(self) -> Option<Moment> {
+        match self {
+            ProgramKind::Uprobe { moment } | ProgramKind::Prefault { moment } => Some(moment),
+            _ => None,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             ProgramKind::Kprobe { .. } => "Kprobe",
-            ProgramKind::Uprobe { .. } => "Uprobe",
+            ProgramKind::Uprobe { moment: Moment::Instruction } => "Uprobe",
+            ProgramKind::Uprobe { moment: Moment::Exit } => "UprobeAtExit",
+            ProgramKind::Uprobe { moment: Moment::Landing } => "UprobeAfterCall",
+            ProgramKind::Uprobe { moment: Moment::Return } => "Uretprobe",
+            ProgramKind::Prefault { .. } => "Prefault",
             ProgramKind::RawTracepoint => "RawTracepoint",
             ProgramKind::BtfTracepoint { .. } => "BtfTracepoint",
             ProgramKind::Trampoline { .. } => "Trampoline",
@@ -129,6 +145,24 @@ impl Attach {
 pub struct BpfObject {
     pub maps: IndexVec<MapId, BpfMap>,
     pub programs: Vec<BpfProgram>,
+}
+
+impl BpfObject {
+    /// What the programs are attached to.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.programs.iter().flat_map(|program| match &program.attach {
+            Attach::Events(events) => events.as_slice(),
+            Attach::Slots { .. } => &[],
+        })
+    }
+
+    /// The places of the uprobes.
+    pub fn user_addresses(&self) -> impl Iterator<Item = &crate::UserAddress> {
+        self.events().filter_map(|event| match event {
+            Event::Uprobe { address, .. } => Some(address),
+            _ => None,
+        })
+    }
 }
 
 crate::id! {
@@ -174,6 +208,8 @@ pub enum MapRole {
     UnwindTables,
     /// The keys of files that a handler met and found no unwind table for.
     WantedFiles,
+    /// The cgroup of [`Confinement`](crate::Confinement), which the runtime fills in.
+    Cgroup,
 }
 
 impl MapRole {
@@ -192,6 +228,7 @@ impl MapRole {
             MapRole::Dispatch(table) => format!("dispatch({table})"),
             MapRole::UnwindTables => "unwindtables".into(),
             MapRole::WantedFiles => "wantedfiles".into(),
+            MapRole::Cgroup => "cgroup".into(),
         }
     }
 }
@@ -206,6 +243,7 @@ pub enum MapKind {
     ArrayOfArrays,
     Ring,
     ProgramArray,
+    CgroupArray,
 }
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use rtap_ir::abi::Loss;
 use rtap_ir::builder::{Builder, intern};
 use rtap_ir::{
     Attach, BinaryOp, BlockId, Draft, Event, Function, Global, GlobalId, Handler, Home, Intrinsic,
-    Module, Op, ProgramKind, Runs, SiteNames, SubjectId, Terminator, Type, Unit, group_by,
+    Module, Moment, Op, ProgramKind, Runs, SiteNames, SubjectId, Terminator, Type, Unit, group_by,
 };
 use rtap_optimise::{Call, Side, simplify, splice};
 
@@ -54,9 +54,7 @@ enum Sharing<'h> {
         entry: bool,
         returns: bool,
     },
-    Uprobes {
-        returns: bool,
-    },
+    Uprobes(Moment),
     /// It has no cookie to tell sites apart.
     Alone(&'h Event),
 }
@@ -73,10 +71,11 @@ impl<'a> Fuser<'a> {
         let (syscalls, others): (Vec<_>, Vec<_>) = group_by(placed)
             .into_iter()
             .partition(|(event, _)| matches!(event, Event::Syscall { .. }));
-        let keyed = others.into_iter().map(|(event, parts)| {
+        let keyed = others.into_iter().map(|(event, mut parts)| {
+            parts.sort_by_key(|(_, names)| names.tail_calls);
             let sharing = match *event {
                 Event::Kprobe { entry, returns, .. } => Sharing::Kprobes { entry, returns },
-                Event::Uprobe { returns, .. } => Sharing::Uprobes { returns },
+                Event::Uprobe { moment, .. } => Sharing::Uprobes(moment),
                 _ => Sharing::Alone(event),
             };
             let handlers: Vec<usize> = parts.iter().map(|&(handler, _)| handler).collect();

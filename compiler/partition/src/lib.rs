@@ -3,6 +3,7 @@
 
 mod fuse;
 mod legality;
+mod prefault;
 pub mod sharing;
 mod sides;
 mod sites;
@@ -12,4 +13,5 @@ mod syscalls;
 pub use fuse::fuse_handlers;
 
 pub use legality::{check_blocks, check_kernel_handlers};
+pub use prefault::add_prefaulting_units;
 pub use sides::{choose_sides, make_blocks};

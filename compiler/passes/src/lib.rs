@@ -10,7 +10,7 @@ use rtap_check::Checker;
 pub use rtap_check::{Checked, Options, Traced};
 pub use rtap_diagnostic::Errors;
 use rtap_diagnostic::{Diagnostic, Sources, distinct};
-use rtap_ir::{Draft, FileId, Program, Stage};
+use rtap_ir::{Confinement, Draft, FileId, Program, Stage};
 use rtap_syntax::ast::Script;
 use rtap_target::Target;
 
@@ -29,7 +29,20 @@ impl<'a> Compiler<'a> {
         options: &'a Options,
         sources: &'a mut Sources,
     ) -> Compiler<'a> {
-        Compiler { target, checker: Checker::new(target, options, sources), warnings: Vec::new() }
+        Compiler::confined(target, options, Confinement::default(), sources)
+    }
+
+    pub fn confined(
+        target: &'a dyn Target,
+        options: &'a Options,
+        confinement: Confinement,
+        sources: &'a mut Sources,
+    ) -> Compiler<'a> {
+        Compiler {
+            target,
+            checker: Checker::new(target, options, confinement, sources),
+            warnings: Vec::new(),
+        }
     }
 
     /// `-p1`: preprocesses and parses.

@@ -26,6 +26,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "locks",        leaves: Stage::Specialised, run: sharing::take_locks },
     Pass { name: "switching",    leaves: Stage::Specialised, run: sharing::choose_switching },
     Pass { name: "fuse",         leaves: Stage::Fused,       run: partition::fuse_handlers },
+    Pass { name: "prefault",     leaves: Stage::Fused,       run: partition::add_prefaulting_units },
     Pass { name: "defer",        leaves: Stage::Deferred,    run: strings::defer },
     Pass { name: "expand",       leaves: Stage::Expanded,    run: strings::expand },
     Pass { name: "blocks",       leaves: Stage::Expanded,    run: partition::make_blocks },

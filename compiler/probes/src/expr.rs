@@ -23,6 +23,7 @@ pub enum Expr {
     /// As `Intrinsic::SyscallRegister`.
     SyscallRegister(Register),
     Symbol(KernelAddress),
+    CurrentTask,
     /// Where a user site is in memory; in a return probe, where its function starts.
     SiteAddress,
     /// 1, 2, 4 or 8 bytes of memory, zero-extended.

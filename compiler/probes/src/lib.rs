@@ -1,8 +1,10 @@
 //! Resolves probe points to sites, and their variables to reads.
 //!
-//! `families` has a provider for each kind of probe point, and `variables` turns `$name`, `@cast`
-//! and `->` into arithmetic over registers and memory. Aliases, grouping and the IR are not known here.
+//! `families` has a provider for each kind of probe point, `calls` finds where a user function's
+//! calls and returns can be seen, and `variables` turns `$name`, `@cast` and `->` into arithmetic over
+//! registers and memory. Aliases, grouping and the IR are not known here.
 
+mod calls;
 mod expr;
 mod families;
 mod pattern;
@@ -10,11 +12,14 @@ mod point;
 mod site;
 mod variables;
 
-use std::cell::Cell;
-use std::path::PathBuf;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_target::Target;
+use rtap_target::{Memo, Target};
 
 pub use expr::{Expr, Part, Space};
 pub use site::{Guard, Runs, Site};
@@ -27,6 +32,8 @@ pub struct Resolver<'t> {
     /// Numbers the guards that need state of their own.
     guards: Cell<i64>,
     known: variables::Answers,
+    disassemblies: Memo<Arc<Path>, rtap_target::Result<Rc<calls::Disassembly>>>,
+    named_processes: RefCell<BTreeSet<u32>>,
 }
 
 /// What `target()` is, and so what a bare `process` means.
@@ -61,7 +68,13 @@ pub struct Found {
 
 impl<'t> Resolver<'t> {
     pub fn new(target: &'t dyn Target, traced: Traced) -> Resolver<'t> {
-        Resolver { target, traced, guards: Cell::new(0), known: variables::Answers::default() }
+        let (guards, known, disassemblies, named_processes) = Default::default();
+        Resolver { target, traced, guards, known, disassemblies, named_processes }
+    }
+
+    /// The pid of each `process(PID)` so far.
+    pub fn named_processes(&self) -> BTreeSet<u32> {
+        self.named_processes.borrow().clone()
     }
 }
 

@@ -62,9 +62,16 @@ impl Wildcard {
             depth -= i32::from(*c == '>' && depth > 0);
             keep
         };
+        // The scopes of an argument are not the function's.
+        let is_in_arguments = |start: &str| {
+            start.matches('<').count()
+                > start.matches('>').count() + usize::from(start.starts_with('<'))
+        };
         let any_tail = |name: &str| {
             self.matches(name)
-                || name.match_indices("::").any(|(at, _)| self.matches(&name[at + 2..]))
+                || name
+                    .match_indices("::")
+                    .any(|(at, _)| self.matches(&name[at + 2..]) && !is_in_arguments(&name[..at]))
         };
         any_tail(name)
             || (name.contains('<') && any_tail(&name.chars().filter(outside).collect::<String>()))
@@ -162,6 +169,7 @@ mod tests {
         assert!(matches("Box::get", "shop::Box<std::pair<int, int> >::get"));
         assert!(matches("operator[]", "shop::Box::operator[]"));
         assert!(!matches("ox::get", "shop::Box::get"));
+        assert!(!matches("Box*", "std::sort<shop::Box>"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use rtap_ir::Runs;
 use rtap_ir::abi::ProbeKind;
-use rtap_ir::{Event, KernelAddress};
+use rtap_ir::{Event, KernelAddress, Trigger};
 use rtap_target::dwarf::Position;
 use rtap_target::{Btf, Image, Mark, Symbol, Symbols};
 
@@ -16,10 +16,32 @@ pub struct Site {
     pub point: Arc<str>,
     /// `ppfunc()`.
     pub function: Arc<str>,
+    /// `probefunc()`, where that is longer.
+    pub full_name: Option<Arc<str>>,
     /// `probemod()`.
     pub module: Arc<str>,
-    pub guard: Option<Arc<Guard>>,
+    /// Picks the processes that it is for.
+    pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) tracking: Option<Arc<CallTracking>>,
     pub(crate) scope: VariableSource,
+}
+
+/// What a site in a program needs, to fire once for each call or return. The guards are in
+/// `stdlib/tapsets/guards/calls.rtp`.
+#[derive(Debug, Default)]
+pub(crate) struct CallTracking {
+    /// Tells the stdlib what language the code is in.
+    pub language: Option<Guard>,
+    /// Passes over a visit to the instruction that is no call or return.
+    pub check: Option<Guard>,
+    /// Unless there are none, it fires at these, each so many tail calls away from its function.
+    pub exits: Vec<(Event, u8)>,
+    /// What to call at other instructions, for `check` or to count what is missed.
+    pub helpers: Vec<(Event, Guard)>,
+    /// As `Intrinsic::SiteFrame` gives it.
+    pub frame: i64,
+    /// For a return, the start of the call.
+    pub entry: Option<(Event, Arc<CallTracking>)>,
 }
 
 /// A call of a stdlib function. The handler is skipped if it gives 0.
@@ -27,6 +49,12 @@ pub struct Site {
 pub struct Guard {
     pub function: &'static str,
     pub args: Vec<i64>,
+}
+
+impl Guard {
+    pub fn new(function: &'static str, args: impl Into<Vec<i64>>) -> Guard {
+        Guard { function, args: args.into() }
+    }
 }
 
 /// Where a site's variables come from.
@@ -89,9 +117,63 @@ impl Site {
             point: point.into(),
             function,
             module,
+            full_name: None,
             guard: None,
+            tracking: None,
             scope: VariableSource::Empty,
         }
+    }
+
+    /// A `begin` that only makes a call, and comes before any other.
+    pub fn before_all(call: Guard) -> Site {
+        let runs = Runs::User { trigger: Trigger::Begin, sequence: i64::MIN };
+        Site { guard: Some(Arc::new(call)), ..Site::new(runs, "begin") }
+    }
+
+    /// In the order in which they are called.
+    pub fn guards(&self) -> impl Iterator<Item = &Guard> {
+        let own = self.tracking.iter().flat_map(|it| it.language.iter().chain(&it.check));
+        self.guard.as_deref().into_iter().chain(own)
+    }
+
+    /// With those of its entry. Sites can share a handler only if they agree on them.
+    pub fn all_guards(&self) -> Vec<Guard> {
+        let entry = self.tracking.iter().flat_map(|it| &it.entry).flat_map(|(_, it)| &it.check);
+        self.guards().chain(entry).cloned().collect()
+    }
+
+    /// Each time that it fires at, and how many tail calls lead there.
+    pub fn occasions(&self) -> impl Iterator<Item = (Runs, u8)> {
+        let exits = self.tracking.as_ref().map_or(&[][..], |it| &it.exits);
+        let own = exits.is_empty().then(|| (self.runs.clone(), 0));
+        exits
+            .iter()
+            .map(|(event, tail_calls)| (Runs::Kernel(event.clone()), *tail_calls))
+            .chain(own)
+    }
+
+    /// The sites without a body that it needs, each with the call that is its task.
+    pub fn helpers(&self) -> impl Iterator<Item = (&Guard, Site)> {
+        self.tracking.iter().flat_map(move |tracking| {
+            tracking.helpers.iter().map(move |(event, task)| {
+                let (language, check) = (tracking.language.clone(), Some(task.clone()));
+                let tracking =
+                    Some(Arc::new(CallTracking { language, check, ..CallTracking::default() }));
+                (
+                    task,
+                    Site {
+                        runs: Runs::Kernel(event.clone()),
+                        tracking,
+                        scope: VariableSource::Empty,
+                        ..self.clone()
+                    },
+                )
+            })
+        })
+    }
+
+    pub fn frame(&self) -> i64 {
+        self.tracking.as_ref().map_or(0, |tracking| tracking.frame)
     }
 
     pub fn kind(&self) -> ProbeKind {
@@ -107,11 +189,11 @@ impl Site {
     /// For a `.return` site, the site at the start of the same call.
     pub fn entry(&self) -> Option<Site> {
         let mut site = self.returns().then(|| self.clone())?;
-        if let Runs::Kernel(
-            Event::Kprobe { returns, .. }
-            | Event::Trampoline { returns, .. }
-            | Event::Uprobe { returns, .. },
-        ) = &mut site.runs
+        if let Some((event, tracking)) = self.tracking.as_ref().and_then(|it| it.entry.clone()) {
+            (site.runs, site.tracking) = (Runs::Kernel(event), Some(tracking));
+        }
+        if let Runs::Kernel(Event::Kprobe { returns, .. } | Event::Trampoline { returns, .. }) =
+            &mut site.runs
         {
             *returns = false;
         }

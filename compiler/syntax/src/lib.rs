@@ -52,7 +52,8 @@ pub trait Environment {
         false
     }
 
-    /// What is traced: `command` with `-c`, `process` with `-x`, or else `none`.
+    /// What is traced: `command` with `-c`, `process` with `-x`, `alone` for either with
+    /// `--no-children`, or else `none`.
     fn target(&self) -> &str {
         "none"
     }

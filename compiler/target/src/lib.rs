@@ -23,8 +23,9 @@ use std::sync::Arc;
 use rtap_ir::Architecture;
 
 pub use rtap_images::{
-    Btf, BtfKind, Elf, Error, KernelModule, Mark, POINTER_SIZE, Presence, Programs, Progress,
-    Result, SharedLibrary, Spelling, Symbol, SymbolIndex, Symbols, demangle,
+    Body, Btf, BtfKind, Condition, Destination, Elf, Error, Flow, Instruction, KernelModule, Mark,
+    POINTER_SIZE, Presence, ProgramCode, Programs, Progress, Result, ResultUse, SharedLibrary,
+    Spelling, Symbol, SymbolIndex, Symbols, TailCall, ThreadBlock, demangle, distinct_files,
 };
 
 pub use btf::BtfTypes;

@@ -20,12 +20,16 @@ pub struct Machine {
     kallsyms: OnceLock<Option<Kallsyms>>,
     subsystems: OnceLock<Option<Subsystems>>,
     listed: OnceLock<Option<Arc<Traceable>>>,
+    /// The running processes whose files a path means.
+    targets: Vec<u32>,
     programs: OnceLock<Programs>,
     files: Memo<Arc<Path>, Result<Arc<Elf>>>,
     debug_files: Memo<Image, Result<Arc<Elf>>>,
+    debug_files_here: Memo<Image, Option<Arc<Elf>>>,
     btf: Memo<Image, Result<Arc<Btf>>>,
     dwarf: Memo<Image, Result<Arc<Dwarf>>>,
-    symbols: Memo<Image, Result<Arc<Symbols>>>,
+    /// By whether there is a debug file, which may yet be fetched.
+    symbols: Memo<(Image, bool), Result<Arc<Symbols>>>,
     traceable: Memo<Image, Option<Arc<Traceable>>>,
 }
 
@@ -50,6 +54,11 @@ impl Machine {
         self
     }
 
+    /// Has programs and libraries looked up as these processes see them.
+    pub fn with_targets(self, targets: Vec<u32>) -> Machine {
+        Machine { targets, ..self }
+    }
+
     pub(crate) fn new(kernel: KernelFiles, debug: DebugFiles) -> Machine {
         Machine {
             kernel,
@@ -58,7 +67,9 @@ impl Machine {
             kallsyms: OnceLock::new(),
             subsystems: OnceLock::new(),
             listed: OnceLock::new(),
+            targets: Vec::new(),
             programs: OnceLock::new(),
+            debug_files_here: Memo::default(),
             files: Memo::default(),
             debug_files: Memo::default(),
             btf: Memo::default(),
@@ -69,12 +80,29 @@ impl Machine {
     }
 
     fn debug_file(&self, image: &Image) -> Result<Arc<Elf>> {
-        self.debug_files.get(image, || match image {
-            Image::Program(path) => self.debug.of_program(&self.program(path)?),
-            Image::Kernel | Image::Module(_) => {
-                self.kernel.debug_file(module_of(image), &self.debug)
-            }
-        })
+        self.debug_files.get(image, || self.find_debug_file(image, &self.debug))
+    }
+
+    fn find_debug_file(&self, image: &Image, debug: &DebugFiles) -> Result<Arc<Elf>> {
+        match image {
+            Image::Program(path) => debug.of_program(&self.program(path)?),
+            Image::Kernel | Image::Module(_) => self.kernel.debug_file(module_of(image), debug),
+        }
+    }
+
+    /// For a caller that can do without it, and so must not start a download of the running kernel's.
+    fn optional_debug_file(&self, image: &Image) -> Option<Arc<Elf>> {
+        if self.debug.debuginfod.servers.is_empty()
+            || matches!(image, Image::Program(_))
+            || !self.is_running()
+        {
+            return self.debug_file(image).ok();
+        }
+        let here =
+            || self.find_debug_file(image, &DebugFiles::from_environment().without_servers()).ok();
+        self.debug_files
+            .get_if_known(image)
+            .map_or_else(|| self.debug_files_here.get(image, here), Result::ok)
     }
 
     /// An ELF file of the kernel or of a module, with or without debuginfo.
@@ -114,7 +142,7 @@ impl Machine {
     }
 
     fn read_symbols(&self, image: &Image) -> Result<Arc<Symbols>> {
-        let debug = || self.debug_file(image).ok().filter(|debug| debug.has_symbol_table());
+        let debug = || self.optional_debug_file(image).filter(|debug| debug.has_symbol_table());
         if let Image::Program(path) = image {
             let program = self.program(path)?;
             let fuller = || debug().or_else(|| self.debug.symbols_of(&program).map(Arc::new));
@@ -178,7 +206,9 @@ impl Target for Machine {
     }
 
     fn symbols(&self, image: &Image) -> Result<Arc<Symbols>> {
-        self.symbols.get(image, || self.read_symbols(image))
+        let has_debug_file =
+            !matches!(image, Image::Program(_)) && self.optional_debug_file(image).is_some();
+        self.symbols.get(&(image.clone(), has_debug_file), || self.read_symbols(image))
     }
 
     fn traceable(&self, image: &Image) -> Option<Arc<Traceable>> {
@@ -189,7 +219,7 @@ impl Target for Machine {
             Some(Arc::new(Traceable::of_lists(&functions, &blacklist)))
         };
         self.traceable.get(image, || {
-            let own = self.debug_file(image).ok().and_then(|elf| Traceable::of_image(&elf));
+            let own = self.optional_debug_file(image).and_then(|elf| Traceable::of_image(&elf));
             own.map(Arc::new).or_else(|| self.listed.get_or_init(listed).clone())
         })
     }
@@ -199,7 +229,10 @@ impl Target for Machine {
     }
 
     fn programs(&self) -> Option<&Programs> {
-        Some(self.programs.get_or_init(|| Programs::from_environment(self.architecture())))
+        Some(
+            self.programs
+                .get_or_init(|| Programs::seen_by(self.targets.clone(), self.architecture())),
+        )
     }
 
     fn program(&self, path: &Arc<Path>) -> Result<Arc<Elf>> {

@@ -28,6 +28,10 @@ impl<K, V> Memo<K, V> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> Memo<K, V> {
+    pub fn get_if_known(&self, key: &K) -> Option<V> {
+        self.known().get(key).cloned()
+    }
+
     /// `compute` may itself use the memo.
     pub fn get(&self, key: &K, compute: impl FnOnce() -> V) -> V {
         if let Some(value) = self.known().get(key) {

@@ -113,6 +113,11 @@ impl Type {
         matches!(self.0, TypeOrigin::Dwarf(..))
     }
 
+    /// Whether it is a number whose highest byte comes first.
+    pub fn is_big_endian(&self) -> bool {
+        matches!(self.bare(), Ok((Type(TypeOrigin::Dwarf(dwarf, die)), _)) if dwarf.is_big_endian(die))
+    }
+
     pub fn shape(&self) -> Result<Shape> {
         match &self.0 {
             TypeOrigin::Btf(btf, id) => btf::shape(btf, *id),

@@ -75,7 +75,12 @@ impl Feature {
             // The ELF header is never executed.
             Feature::Uprobes => {
                 let path = Path::new("/proc/self/exe").into();
-                uprobes::open(&UserAddress { path, offset: 8, semaphore: 0 }, false).map(drop)
+                uprobes::open(
+                    &UserAddress { path, offset: 8, semaphore: 0, process: None },
+                    false,
+                    &[],
+                )
+                .map(drop)
             }
             Feature::SoftwareEvents => counter(super::perf::SOFTWARE),
             Feature::HardwareEvents => counter(super::perf::HARDWARE),

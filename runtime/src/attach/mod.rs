@@ -12,10 +12,11 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, mpsc};
+pub(crate) use uprobes::processes as probed_processes;
 
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, PerfEvent, ProgramKind, SubjectId};
+use rtap_ir::{Attach, BpfProgram, Event, Moment, PerfEvent, ProgramKind, SubjectId};
 use rustc_hash::FxHashMap;
 
 use crate::load::{Form, Handlers};
@@ -42,7 +43,11 @@ pub(crate) fn first_form(handler: &BpfProgram, program: &rtap_ir::Program) -> Fo
     let preemptible = program.module.features.preemptible_tracepoints;
     match handler.kind {
         ProgramKind::Kprobe { .. } if kprobes::suit_multi(&sites(handler)) => Form::Multi,
-        ProgramKind::Uprobe { .. } if uprobes::multi_is_supported() => Form::Multi,
+        ProgramKind::Uprobe { .. } | ProgramKind::Prefault { .. }
+            if uprobes::multi_suits(program) =>
+        {
+            Form::Multi
+        }
         ProgramKind::Syscall { .. } if preemptible && syscalls::events_are_available() => {
             Form::Unpreempted
         }
@@ -77,6 +82,8 @@ struct Attacher<'p, 'r> {
     /// The features that have passed their trial.
     working: Vec<Feature>,
     total: usize,
+    /// The only processes that need breakpoints, if there are such.
+    targets: &'r [u32],
     reporter: &'r mut dyn Reporter,
 }
 
@@ -104,8 +111,13 @@ impl<'p> Attacher<'p, '_> {
                 ProgramKind::Kprobe { returns } => {
                     kprobes::attach_multi(program, sites, returns, &mut self.links.kprobes)
                 }
-                ProgramKind::Uprobe { returns } => {
-                    uprobes::attach_multi(program, sites, returns, &mut self.links.others)
+                ProgramKind::Uprobe { moment } | ProgramKind::Prefault { moment } => {
+                    uprobes::attach_multi(
+                        program,
+                        sites,
+                        (moment == Moment::Return, self.targets),
+                        &mut self.links.others,
+                    )
                 }
                 _ => sites,
             };
@@ -121,7 +133,9 @@ impl<'p> Attacher<'p, '_> {
                 {
                     syscalls::attach(program.as_fd(), returns).map_err(refused)
                 }
-                Ok(program) => attach_one(program.as_fd(), handler.kind, (cookie, event), many),
+                Ok(program) => {
+                    attach_one(program.as_fd(), handler.kind, (cookie, event), many, self.targets)
+                }
                 Err(reason) => Err(Error::error(reason)),
             };
             let count = usize::from(attached.is_ok());
@@ -192,10 +206,23 @@ impl<'p> Attacher<'p, '_> {
     }
 }
 
+/// Of the uprobes on one instruction, the last that was attached runs first. Clocks start to run when
+/// they are attached.
+fn turn_to_attach(kind: ProgramKind) -> u8 {
+    match kind {
+        ProgramKind::Uprobe { moment: Moment::Exit } => 0,
+        ProgramKind::Prefault { moment: Moment::Exit } => 1,
+        ProgramKind::Uprobe { moment: Moment::Landing } => 3,
+        ProgramKind::Prefault { .. } => 4,
+        ProgramKind::PerfEvent => 5,
+        _ => 2,
+    }
+}
+
 fn feature_of(kind: ProgramKind) -> Feature {
     match kind {
         ProgramKind::Kprobe { .. } => Feature::Kprobes,
-        ProgramKind::Uprobe { .. } => Feature::Uprobes,
+        ProgramKind::Uprobe { .. } | ProgramKind::Prefault { .. } => Feature::Uprobes,
         ProgramKind::RawTracepoint | ProgramKind::Instant => Feature::Tracepoints,
         ProgramKind::BtfTracepoint { .. } | ProgramKind::Syscall { .. } => Feature::Btf,
         ProgramKind::Trampoline { .. } => Feature::Fentry,
@@ -226,10 +253,13 @@ fn attach_one(
     kind: ProgramKind,
     (cookie, event): Site<'_>,
     many: bool,
+    targets: &[u32],
 ) -> Result<Vec<OwnedFd>, Error> {
     let events = match event {
         Event::Kprobe { address, returns, .. } => vec![kprobes::open(address, *returns, many)?],
-        Event::Uprobe { address, returns } => vec![uprobes::open(address, *returns)?],
+        Event::Uprobe { address, moment } => {
+            uprobes::open(address, *moment == Moment::Return, targets)?
+        }
         Event::Perf(event) => perf::open(event)?,
         Event::Instant => Vec::new(),
         Event::Trampoline { .. } | Event::Tracepoint { .. } | Event::Syscall { .. } => {
@@ -292,6 +322,7 @@ fn event_source(name: &str) -> Option<u32> {
 impl Links {
     pub fn attach(
         handlers: &mut Handlers<'_>,
+        targets: &[u32],
         verbose: bool,
         reporter: &mut dyn Reporter,
     ) -> Result<Links, Error> {
@@ -302,11 +333,11 @@ impl Links {
             skipped: Vec::new(),
             working: Vec::new(),
             total,
+            targets,
             reporter,
         };
-        // Clocks start to run when they are attached, so they come last.
         let mut order: Vec<usize> = (0..programs.len()).collect();
-        order.sort_by_key(|&index| programs[index].kind == ProgramKind::PerfEvent);
+        order.sort_by_key(|&index| turn_to_attach(programs[index].kind));
         let attached = order.into_iter().try_for_each(|index| attacher.attach(handlers, index));
         match attached.and_then(|()| attacher.summarise(handlers, verbose)) {
             Ok(()) => Ok(attacher.links),

@@ -93,6 +93,25 @@ fn substring(text: &Datum, start: i64, length: i64) -> Datum {
     Datum::Text(Text { bytes, uncut: text.is_uncut() })
 }
 
+fn printable(text: &[u8]) -> Vec<u8> {
+    let escaped = |bytes: &[u8]| {
+        bytes.iter().flat_map(|byte| format!("\\{byte:03o}").into_bytes()).collect::<Vec<u8>>()
+    };
+    let mut shown = Vec::with_capacity(text.len());
+    for chunk in text.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            let bytes = letter.encode_utf8(&mut [0; 4]).as_bytes().to_vec();
+            shown.extend(if letter.is_control() && !matches!(letter, '\t' | '\n') {
+                escaped(&bytes)
+            } else {
+                bytes
+            });
+        }
+        shown.extend(chunk.invalid());
+    }
+    shown
+}
+
 impl<'a> Interpreter<'a> {
     pub(super) fn intrinsic(
         &mut self,
@@ -132,6 +151,7 @@ impl<'a> Interpreter<'a> {
             Cpu => Datum::Long(process::current_cpu()),
             Target => Datum::Long(host.pids.target.into()),
             OwnPid => Datum::Long(host.pids.own.into()),
+            OuterPid => Datum::Long(host.pids.outer(long(0) as u32).map_err(here)?.into()),
             WallClock => Datum::Long(clock::wall()),
             MonotonicClock => Datum::Long(clock::monotonic()),
             ClosedAt => Datum::Long(host.closed_at()),
@@ -161,6 +181,9 @@ impl<'a> Interpreter<'a> {
                 Datum::uncut(histogram::table(&counts, long(1), long(2)).into_bytes())
             }
             RegexGroup => host.regexes.group(bytes(0), bytes(1), long(2)).map_err(here)?,
+            Printable => {
+                Datum::Text(Text { bytes: printable(bytes(0)).into(), uncut: args[0].is_uncut() })
+            }
             ZoneOffset => Datum::Long(clock::zone(long(0)).0),
             ZoneName => Datum::text(clock::zone(long(0)).1),
             Warn => {
@@ -179,13 +202,15 @@ impl<'a> Interpreter<'a> {
             // Only the kernel has these.
             Register | Argument | SyscallRegister | UserRegister | FunctionAddress
             | FunctionResult | Cookie | Dispatch | Enter | Leave | Switch | KernelStack
-            | TaskStack | UserStack | UserAddresses | Lose | Exited => return Err(misplaced(inst)),
+            | TaskStack | UserStack | UserAddresses | Lose | Exited | IsConfined | Prefault
+            | MissReturns => return Err(misplaced(inst)),
             // The compiler replaces these.
             ProbeKind
             | SiteText
             | MaxString
             | Intrinsic::Abort
             | SiteId
+            | SiteFrame
             | Spend
             | Expect
             | Refuse => {

@@ -1,7 +1,11 @@
 //! Loads the handlers through the verifier.
 
-use std::io;
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
+use std::{io, thread};
 
 use aya_obj::generated::bpf_attach_type::*;
 use aya_obj::generated::bpf_prog_type::*;
@@ -23,6 +27,12 @@ pub(crate) enum Form {
     /// A system call's handler, for the tracepoint's perf event.
     Unpreempted,
 }
+
+/// The machine may be a busy one.
+const MOST_THREADS: usize = 8;
+
+/// A loaded program, or why it cannot attach to its target, unless it is refused.
+type Verdict = Result<Result<OwnedFd, String>, Error>;
 
 struct Handler {
     functions: Vec<bpf_func_info>,
@@ -57,11 +67,16 @@ impl<'a> Handlers<'a> {
             obstacles::any().unwrap_or_else(|| Error::cannot("load the script's BTF", &cause))
         })?;
         let mut loaded = Handlers { program, maps: maps.descriptors(), btf, handlers };
+        let forms: Vec<Form> =
+            programs.iter().map(|handler| first_form(handler, program)).collect();
+        for (index, verdict) in loaded.verify_side_by_side(&forms, reporter) {
+            loaded.handlers[index].forms[forms[index] as usize] = Some(verdict?);
+        }
         for (index, handler) in programs.iter().enumerate() {
             if signals::received() {
                 return Err(Error::error("interrupted while loading the script"));
             }
-            let fd = loaded.get(index, first_form(handler, program))?;
+            let fd = loaded.get(index, forms[index])?;
             if let Attach::Slots { table, slots } = &handler.attach {
                 let fd = fd.map_err(Error::bug)?.as_raw_fd().to_le_bytes();
                 let table = maps.get(MapRole::Dispatch(*table)).ok_or(Error::bug("no table"))?;
@@ -70,9 +85,43 @@ impl<'a> Handlers<'a> {
                     stored.map_err(|cause| Error::cannot("fill a dispatch table", &cause))?;
                 }
             }
-            reporter.progress(Progress { step: "loading", done: index + 1, total: programs.len() });
         }
         Ok(loaded)
+    }
+
+    /// The verifier takes one CPU for each program. This stops at a refusal or a signal, and does nothing
+    /// where a thread would not help or cannot be had.
+    fn verify_side_by_side(
+        &self,
+        forms: &[Form],
+        reporter: &mut dyn Reporter,
+    ) -> BTreeMap<usize, Verdict> {
+        let (total, next, (sender, verdicts)) = (forms.len(), AtomicUsize::new(0), mpsc::channel());
+        let threads = if total < 2 {
+            0
+        } else {
+            thread::available_parallelism().map_or(1, usize::from).min(total).min(MOST_THREADS)
+        };
+        let work = |sender: mpsc::Sender<_>| {
+            while let index = next.fetch_add(1, Relaxed)
+                && index < total
+                && !signals::received()
+            {
+                let verdict = self.verify(index, forms[index]);
+                next.fetch_max(if verdict.is_err() { total } else { 0 }, Relaxed);
+                _ = sender.send((index, verdict));
+            }
+        };
+        thread::scope(|scope| {
+            for sender in vec![sender; threads] {
+                _ = thread::Builder::new().spawn_scoped(scope, || work(sender));
+            }
+            let report = |(done, verdict)| {
+                reporter.progress(Progress { step: "loading", done, total });
+                verdict
+            };
+            (1..).zip(verdicts).map(report).collect()
+        })
     }
 
     pub(crate) fn loaded(&self) -> impl Iterator<Item = (&BpfProgram, &OwnedFd)> {
@@ -94,14 +143,14 @@ impl<'a> Handlers<'a> {
         Ok(loaded.as_ref().map_err(String::as_str))
     }
 
-    fn verify(&self, index: usize, form: Form) -> Result<Result<OwnedFd, String>, Error> {
+    fn verify(&self, index: usize, form: Form) -> Verdict {
         let handler = &self.program.object.programs[index];
         let multi = form == Form::Multi;
         let (kind, attach_type, attach_btf_id) = match handler.kind {
             ProgramKind::Kprobe { .. } => {
                 (BPF_PROG_TYPE_KPROBE, multi.then_some(BPF_TRACE_KPROBE_MULTI), 0)
             }
-            ProgramKind::Uprobe { .. } => {
+            ProgramKind::Uprobe { .. } | ProgramKind::Prefault { .. } => {
                 (BPF_PROG_TYPE_KPROBE, multi.then_some(BPF_TRACE_UPROBE_MULTI), 0)
             }
             ProgramKind::RawTracepoint | ProgramKind::Instant => {
@@ -130,6 +179,7 @@ impl<'a> Handlers<'a> {
             attach_type,
             attach_btf_id,
             attach_btf: module_btf.as_ref().map(AsFd::as_fd),
+            may_sleep: matches!(handler.kind, ProgramKind::Prefault { .. }),
             maps: &self.maps,
             btf: Some(self.btf.as_fd()),
             functions: &self.handlers[index].functions,

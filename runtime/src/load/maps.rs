@@ -45,6 +45,16 @@ impl Maps {
             specs.iter().map(|map| create(map, ring_size).map_err(|cause| failure(map, &cause)));
         let maps = maps.collect::<Result<Vec<_>, _>>()?;
         let by_role: FxHashMap<_, _> = specs.iter().map(|map| map.role).zip(0usize..).collect();
+        if let Some((folder, &index)) =
+            program.module.confinement.cgroup.as_ref().zip(by_role.get(&MapRole::Cgroup))
+        {
+            let store = |cgroup: std::fs::File| {
+                maps[index].update(&[0; 4], &cgroup.as_raw_fd().to_le_bytes())
+            };
+            std::fs::File::open(folder).and_then(store).map_err(|cause| {
+                Error::cannot(format_args!("confine the script to {}", folder.display()), &cause)
+            })?;
+        }
         let share = || {
             let get =
                 |role| by_role.get(&role).map(|&index: &usize| maps[index].try_clone()).transpose();
@@ -106,7 +116,7 @@ fn descriptors_needed(program: &Program) -> u64 {
     let cpus = possible_cpus().unwrap_or(1);
     let handlers = program.object.programs.iter().map(|handler| match &handler.attach {
         Attach::Events(events) if handler.kind == ProgramKind::PerfEvent => 1 + events.len() * cpus,
-        Attach::Events(events) => 2 + events.len(),
+        Attach::Events(events) => 2 + events.len() + program.module.confinement.other_targets.len(),
         Attach::Slots { .. } => 1,
     });
     (512 + 2 * cpus + program.object.maps.len() + handlers.sum::<usize>()) as u64
@@ -122,6 +132,7 @@ fn create(map: &BpfMap, ring_size: u32) -> io::Result<Map> {
         MapKind::ArrayOfArrays => BPF_MAP_TYPE_ARRAY_OF_MAPS,
         MapKind::Ring => BPF_MAP_TYPE_RINGBUF,
         MapKind::ProgramArray => BPF_MAP_TYPE_PROG_ARRAY,
+        MapKind::CgroupArray => BPF_MAP_TYPE_CGROUP_ARRAY,
     };
     let model;
     match (map.role, map.kind) {

@@ -41,9 +41,7 @@ pub(crate) fn check_privilege() -> Result<(), Error> {
     }
     let way_out = match process::user() {
         (0, _) => "this root lacks them, or bpf(2) is filtered: in a container, use --privileged",
-        _ => {
-            "run rtap with sudo, or grant them: setcap cap_bpf,cap_perfmon,cap_syslog=ep $(which rtap)"
-        }
+        _ => "run rtap with sudo: whoever may trace can read all of the kernel's memory",
     };
     Err(Error::error("tracing needs root privilege, or the capabilities CAP_BPF and CAP_PERFMON")
         .note(way_out)

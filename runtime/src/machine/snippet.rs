@@ -2,14 +2,15 @@
 //!
 //! A snippet runs on demand in the calling thread, and has one buffer to exchange data through.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use aya_obj::generated::bpf_prog_type;
+use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_asm::{Assembler, Label, Reg};
 use rtap_ir::{Instruction, MapId};
 
 use crate::sys::bpf::{self, Load};
+use crate::sys::link;
 use crate::sys::map::{Map, MapSpec};
 
 /// Points to a snippet's arguments, which are words.
@@ -43,7 +44,7 @@ pub(crate) fn nothing() -> Vec<Instruction> {
 }
 
 pub(crate) struct Snippet {
-    pub program: OwnedFd,
+    program: OwnedFd,
     buffer: Map,
 }
 
@@ -53,13 +54,42 @@ impl Snippet {
         Snippet::load_as(kind, buffer_size)
     }
 
-    pub fn load_as(load: Load<'_>, buffer_size: u32) -> io::Result<Snippet> {
+    /// One that runs for a task, or for each of something that a task has. `iterator` is the BTF id
+    /// of the function that gives its arguments.
+    pub fn load_iterator(
+        code: &[Instruction],
+        iterator: u32,
+        buffer_size: u32,
+    ) -> io::Result<Snippet> {
+        let kind = Load::new("rtap_iterator", bpf_prog_type::BPF_PROG_TYPE_TRACING, code);
+        Snippet::load_as(
+            Load {
+                attach_type: Some(bpf_attach_type::BPF_TRACE_ITER),
+                attach_btf_id: iterator,
+                ..kind
+            },
+            buffer_size,
+        )
+    }
+
+    /// The buffer after an iteration over a thread.
+    pub fn iterate(&self, thread: u32) -> io::Result<Vec<u8>> {
+        std::fs::File::from(link::task_iterator(self.program.as_fd(), thread)?)
+            .read_to_end(&mut Vec::new())?;
+        self.buffer()
+    }
+
+    pub fn set_buffer(&self, bytes: &[u8]) -> io::Result<()> {
+        self.buffer.update(&[0; 4], bytes)
+    }
+
+    fn load_as(load: Load<'_>, buffer_size: u32) -> io::Result<Snippet> {
         let buffer = Map::create(&MapSpec::array("rtap_buffer", buffer_size.max(8), 1))?;
         let maps = [buffer.as_fd().as_raw_fd()];
         Ok(Snippet { program: Load { maps: &maps, ..load }.load()?, buffer })
     }
 
-    pub fn buffer(&self) -> io::Result<Vec<u8>> {
+    fn buffer(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.buffer.value_size()];
         self.buffer.lookup(&[0; 4], &mut bytes).map(|_| bytes)
     }

@@ -1,15 +1,19 @@
 //! The `-c` command: held just after its exec until tracing is live, and never left behind.
 
-use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use rtap_images::{Elf, Mapping};
+use rtap_ir::Program;
 use rustix::process::Signal;
+
+use super::command_line::CommandLine;
+use super::targets::family;
 
 use crate::Error;
 use crate::delivery::SHELL;
@@ -17,43 +21,6 @@ use crate::sys::{self, process};
 
 /// How long a command has to act on SIGTERM before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// The program that a `-c` command line runs: the shell if the line needs one.
-pub fn command_program(line: &str) -> Result<PathBuf, Error> {
-    find_program(&words(line)?[0])
-}
-
-/// The arguments to execute: at least one.
-fn words(line: &str) -> Result<Vec<OsString>, Error> {
-    let assigns = |word: &OsStr| {
-        let word = word.to_string_lossy();
-        word.split_once('=').is_some_and(|(name, _)| !name.contains('/'))
-    };
-    match process::expand_words(line) {
-        Some(words) if words.is_empty() => Err(Error::error("the command after -c is empty")),
-        Some(words) if !assigns(&words[0]) => Ok(words),
-        _ => Ok([SHELL, "-c", line].map(OsString::from).into()),
-    }
-}
-
-fn find_program(name: &OsStr) -> Result<PathBuf, Error> {
-    let shown = name.display();
-    if name.as_encoded_bytes().contains(&b'/') {
-        return match Path::new(name).metadata() {
-            Ok(_) => Ok(name.into()),
-            Err(cause) => Err(Error::cannot(format_args!("run `{shown}`"), &cause)),
-        };
-    }
-    let executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    let found = std::env::split_paths(&folders).map(|folder| folder.join(name)).find(executable);
-    found.ok_or_else(|| {
-        Error::error(format!("cannot run `{shown}`: command not found"))
-            .note("give its path, or for a shell builtin write -c 'sh -c \"...\"'")
-    })
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -71,13 +38,13 @@ pub(crate) struct HeldCommand {
 
 impl HeldCommand {
     pub fn start(line: &str) -> Result<HeldCommand, Error> {
-        let words = words(line)?;
-        let program = find_program(&words[0])?;
-        Self::spawn(&program, &words)
-            .map_err(|cause| Error::cannot(format_args!("run `{}`", words[0].display()), &cause))
+        let line = CommandLine::parse(line)?;
+        Self::spawn(&line).map_err(|cause| {
+            Error::cannot(format_args!("run `{}`", line.words[0].display()), &cause)
+        })
     }
 
-    fn spawn(program: &Path, words: &[OsString]) -> io::Result<HeldCommand> {
+    fn spawn(CommandLine { program, words, successor }: &CommandLine) -> io::Result<HeldCommand> {
         let mut command = Command::new(program);
         command.arg0(&words[0]).args(&words[1..]);
         process::tie_to_parent(&mut command);
@@ -93,7 +60,28 @@ impl HeldCommand {
         };
         let held = HeldCommand { exited: process::watch(child.id())?, child, state };
         process::await_stop(&held.child)?;
+        if state == State::Traced && successor.is_some() {
+            process::run_to_next_exec(&held.child)?;
+        }
         Ok(held)
+    }
+
+    /// Raises those that the kernel has raised in the wrong mapping, as it does if their page has two.
+    /// It lowers the right ones, once the dynamic linker has protected the other mapping.
+    pub fn raise_semaphores(&self, program: &Program) {
+        let raise = |address: &rtap_ir::UserAddress| {
+            let elf = Elf::open(&address.path)
+                .ok()
+                .filter(|elf| elf.is_mapped_twice(address.semaphore))?;
+            let mappings = Mapping::of_process(self.pid());
+            let code =
+                mappings.iter().find(|it| it.files().iter().any(|path| **path == *address.path))?;
+            let place = code.displacement(&elf)?.wrapping_add(elf.address_at(address.semaphore)?);
+            let memory =
+                File::options().write(true).open(format!("/proc/{}/mem", self.pid())).ok()?;
+            memory.write_all_at(&1u16.to_ne_bytes(), place).ok()
+        };
+        program.object.user_addresses().filter(|it| it.semaphore != 0).for_each(|it| _ = raise(it));
     }
 
     pub fn pid(&self) -> u32 {
@@ -133,24 +121,6 @@ impl HeldCommand {
             family(self.pid()).into_iter().for_each(|pid| process::signal(pid, Signal::TERM));
         }
     }
-}
-
-/// A process and its descendants, parents first.
-fn family(root: u32) -> Vec<u32> {
-    // The /proc of an outer pid namespace lists several ids, and would name other processes.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let own_ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    let (mut family, mut next) = (vec![root], 0);
-    while own_ids.is_some_and(|ids| ids.split_whitespace().count() == 1) && next < family.len() {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", family[next]));
-        for thread in threads.into_iter().flatten().flatten() {
-            let children = std::fs::read_to_string(thread.path().join("children"));
-            let children = children.unwrap_or_default();
-            family.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
-        }
-        next += 1;
-    }
-    family
 }
 
 impl Drop for HeldCommand {

@@ -67,6 +67,12 @@ fn describe(loss: Loss, count: u64) -> (String, &'static str) {
             format!("{count} handler runs ended in an error"),
             "without --suppress-handler-errors and -D MAXERRORS, the first one is shown",
         ),
+        Loss::Return => (
+            format!(
+                "missed {count} returns: the function left by a jump that cannot be followed, or 64 calls were waiting to return already"
+            ),
+            "probe the line after its call, or the function that it jumps to",
+        ),
         Loss::Unfinished => (
             format!("{count} handler runs were cut off by the kernel's loop limit"),
             "give `foreach` a limit, or walk the array in a timer",

@@ -1,22 +1,26 @@
 //! One run of a program, from starting the command to detaching the probes.
 
+mod bystanders;
 mod command;
+mod command_line;
 mod endings;
 mod growth;
 mod losses;
 mod order;
 mod script;
 mod sources;
+mod targets;
 
 use std::time::Instant;
 
 use rtap_ir::Program;
 
 use self::command::HeldCommand;
-pub use self::command::command_program;
+pub use self::command_line::command_program;
 use self::endings::Endings;
 use self::losses::Missed;
 use self::script::Script;
+use self::targets::Targets;
 use crate::attach::{self, Links};
 use crate::delivery::Outbox;
 use crate::globals::{Globals, Kernel};
@@ -35,17 +39,22 @@ pub(crate) fn run(
 ) -> Result<Outcome, Error> {
     let signalled = signals::catch().map_err(|cause| Error::cannot("catch signals", &cause))?;
     let mut command = options.command.as_deref().map(HeldCommand::start).transpose()?;
-    options.target.map(check_target).transpose()?;
+    let named = options.target.iter().chain(&program.module.confinement.other_targets);
+    named.copied().try_for_each(check_target)?;
     let target = command.as_ref().map(HeldCommand::pid).or(options.target);
 
     let traces = !program.object.programs.is_empty();
     let maps = traces.then(|| Maps::create(program, options.ring_size)).transpose()?;
     let pids = Pids::find(program, target)?;
+    let targets = Targets::new(program, target);
     let mut attached = None;
     if let Some(maps) = &maps {
         maps.control.prepare(&program.module, pids, maps.ring_size as usize)?;
         let mut handlers = Handlers::load(program, maps, attach::first_form, &mut outbox)?;
-        let links = Links::attach(&mut handlers, options.verbose, &mut outbox)?;
+        let links = Links::attach(&mut handlers, targets.alone(), options.verbose, &mut outbox)?;
+        command.iter().for_each(|command| command.raise_semaphores(program));
+        targets.warn_of_32_bits(program, &mut outbox);
+        bystanders::warn(program, &targets, &mut outbox);
         attached = Some((handlers, links));
     }
     let control = maps.as_ref().map(|maps| &maps.control);
@@ -56,7 +65,7 @@ pub(crate) fn run(
     let kernel = maps.as_ref().zip(attached.as_ref()).map(|(maps, (it, _))| Kernel::new(maps, it));
     let globals = Globals::new(&program.module, kernel.transpose()?);
     let mut script = Script::new(program, globals, control, host, outbox);
-    let mut sources = sources::open(program, maps.as_ref(), &mut script)?;
+    let mut sources = sources::open(program, maps.as_ref(), &targets, &mut script)?;
 
     let missed_since = |before: &Missed| {
         attached

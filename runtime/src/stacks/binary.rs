@@ -1,9 +1,10 @@
 //! A file that some process has mapped as code. It is held open, so it can be read after the
 //! process, its mount namespace or the file's name has gone.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rtap_images::{AddressNames, DebugFiles, Elf, Mapping, Segment, bytes};
@@ -16,6 +17,28 @@ pub fn identity(metadata: &Metadata) -> FileIdentity {
     [metadata.ino() as u32, metadata.size() as u32, seconds as u32, nanoseconds as u32]
 }
 
+/// Opens a file so as not to keep its file system from being unmounted: through a copy of the mount.
+/// That is slow, so it is not done for the file systems that stay.
+pub fn hold(path: &Path) -> Option<File> {
+    use rustix::mount::{OpenTreeFlags, open_tree};
+    let device = |path: &Path| fs::metadata(path).ok().map(|file| file.dev());
+    let stays =
+        ["/proc/self/exe", "/bin/sh"].iter().any(|system| device(system.as_ref()) == device(path));
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let copy = (!stays).then(|| open_tree(rustix::fs::CWD, path, flags).ok()).flatten();
+    let through_copy = copy.and_then(|copy| {
+        bytes::open_regular(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref()).ok()
+    });
+    through_copy.or_else(|| bytes::open_regular(path).ok())
+}
+
+/// The size of a file, and its first bytes, which hold its headers and its build id.
+fn fingerprint(file: &File) -> Option<(u64, Vec<u8>)> {
+    let size = file.metadata().ok()?.size();
+    let mut start = vec![0; size.min(1024) as usize];
+    file.read_exact_at(&mut start, 0).ok().map(|()| (size, start))
+}
+
 /// Those whose numbers cannot overflow when they are added.
 pub fn segments(elf: &Elf) -> Vec<Segment> {
     let sane = |s: &Segment| (s.offset | s.address | s.file_size | s.size) >> 56 == 0;
@@ -23,7 +46,7 @@ pub fn segments(elf: &Elf) -> Vec<Segment> {
 }
 
 enum Contents {
-    File(File, FileIdentity),
+    File { file: File, identity: FileIdentity, place: PathBuf, fingerprint: Option<(u64, Vec<u8>)> },
     Memory(Arc<Elf>),
 }
 
@@ -36,8 +59,12 @@ pub struct Binary {
 }
 
 impl Binary {
-    pub fn new(path: PathBuf, file: File, identity: FileIdentity) -> Binary {
-        Binary::holding(path, Contents::File(file, identity))
+    /// `place` is where its debug files are looked for.
+    pub fn new(path: PathBuf, place: PathBuf, file: File, identity: FileIdentity) -> Binary {
+        Binary::holding(
+            path,
+            Contents::File { fingerprint: fingerprint(&file), file, identity, place },
+        )
     }
 
     fn holding(path: PathBuf, contents: Contents) -> Binary {
@@ -57,20 +84,21 @@ impl Binary {
 
     pub fn identity(&self) -> Option<FileIdentity> {
         match self.contents {
-            Contents::File(_, identity) => Some(identity),
+            Contents::File { identity, .. } => Some(identity),
             Contents::Memory(_) => None,
         }
     }
 
-    /// `None` if it is no ELF file, or has been written to since. It is mapped for each use, as a
-    /// mapping faults once its file is cut short.
+    /// `None` if it is no ELF file, or another has been written over it since.
     pub fn elf(&self) -> Option<Arc<Elf>> {
         match &self.contents {
             Contents::Memory(elf) => Some(elf.clone()),
-            Contents::File(file, known) if identity(&file.metadata().ok()?) == *known => {
-                Elf::of_file(&self.path, file).ok().map(Arc::new)
+            Contents::File { file, place, fingerprint: known, .. }
+                if fingerprint(file) == *known =>
+            {
+                Elf::of_file(place, file).ok().map(Arc::new)
             }
-            Contents::File(..) => None,
+            Contents::File { .. } => None,
         }
     }
 

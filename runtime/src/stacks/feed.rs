@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use aya_obj::generated::{perf_event_mmap_page, perf_event_type, perf_sw_ids, perf_type_id};
 use rtap_images::Mapping;
@@ -18,6 +18,7 @@ const DATA_PAGES: usize = 16;
 pub struct Feed {
     event: OwnedFd,
     memory: SharedMemory,
+    has_lost: AtomicBool,
 }
 
 impl AsFd for Feed {
@@ -32,6 +33,7 @@ impl Feed {
         let kind = perf_type_id::PERF_TYPE_SOFTWARE as u32;
         let mut attr = perf::attributes(kind, perf_sw_ids::PERF_COUNT_SW_DUMMY as u64);
         attr.set_mmap(1);
+        attr.set_mmap2(1);
         attr.set_inherit(process.is_some().into());
         // Wake at once: a table has to be in the kernel before the new code runs.
         attr.set_watermark(1);
@@ -41,9 +43,15 @@ impl Feed {
             Ok(Feed {
                 memory: SharedMemory::map(event.as_fd(), (1 + DATA_PAGES) * page_size())?,
                 event,
+                has_lost: false.into(),
             })
         };
         perf::online_cpus()?.into_iter().map(open).collect()
+    }
+
+    /// Whether some records have found no room.
+    pub fn has_lost(&self) -> bool {
+        self.has_lost.load(Ordering::Relaxed)
     }
 
     /// Takes the waiting records, and says whether there were any, of whatever kind.
@@ -57,11 +65,14 @@ impl Feed {
         while at < head {
             let word = |n: u64| data[(at / 8 + n) as usize % data.len()].load(Ordering::Relaxed);
             let (kind, size) = (word(0) as u32, (word(0) >> 48).max(8));
-            if kind == perf_event_type::PERF_RECORD_MMAP as u32 {
-                let name = (5..size / 8).flat_map(|n| word(n).to_ne_bytes());
+            self.has_lost
+                .fetch_or(kind == perf_event_type::PERF_RECORD_LOST as u32, Ordering::Relaxed);
+            if kind == perf_event_type::PERF_RECORD_MMAP2 as u32 {
+                let name = (9..size / 8).flat_map(|n| word(n).to_ne_bytes());
                 let name: Vec<u8> = name.take_while(|&byte| byte != 0).collect();
                 let range = word(2)..word(2).wrapping_add(word(3));
-                mappings.extend(Mapping::new(word(1) as u32, range, word(4), &name));
+                let mapping = Mapping::new(word(1) as u32, range, word(4), &name);
+                mappings.extend(mapping.map(|it| Mapping { inode: Some(word(6)), ..it }));
             }
             at += size;
         }

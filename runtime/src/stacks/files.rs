@@ -2,16 +2,17 @@
 //! what was used longest ago makes room, and comes back if the kernel asks for it.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rtap_images::{DynamicLinker, Elf, Mapping};
+use rtap_images::{DynamicLinker, Elf, Mapping, Root};
 use rtap_ir::stacks::{FileKey, MAX_NODES, Place, Rule, Step};
 use rustc_hash::FxHashMap;
 
-use super::binary::{self, Binary};
+use super::binary::{self, Binary, FileIdentity};
+use super::layers::Layers;
 use super::{prediction, unwind};
 use crate::sys::map::Map;
 use crate::sys::process;
@@ -41,6 +42,8 @@ pub enum Preload {
 struct KnownFile {
     /// `None` if two files have this key, so that neither can be told from the other.
     binary: Option<Arc<Binary>>,
+    /// The key of the same file in an overlay's layer, if that is another.
+    twin: Option<FileKey>,
     table: TableState,
     used: u64,
 }
@@ -63,6 +66,7 @@ pub struct Files {
     maps: Option<UnwindMaps>,
     target: Option<u32>,
     linker: DynamicLinker,
+    layers: Layers,
     entries: FxHashMap<FileKey, KnownFile>,
     most_entries: usize,
     nodes: u32,
@@ -81,6 +85,7 @@ impl Files {
             maps,
             target,
             linker: prediction::linker_of(target),
+            layers: Layers::default(),
             entries: FxHashMap::default(),
             most_entries: process::widen_file_limit(MAX_FILES).max(MIN_FILES) as usize,
             nodes: 0,
@@ -92,7 +97,7 @@ impl Files {
             let binary = Some(Arc::new(vdso));
             files.entries.insert(
                 FileKey::VDSO,
-                KnownFile { binary, table: TableState::Absent, used: u64::MAX },
+                KnownFile { binary, twin: None, table: TableState::Absent, used: u64::MAX },
             );
             files.load(FileKey::VDSO, Preload::Always);
         }
@@ -118,7 +123,10 @@ impl Files {
         // A wrong way does no harm, as the kernel looks for a file by its identity.
         let key = match mapping.is_vdso() {
             true => Some(FileKey::VDSO),
-            false => mapping.ways_to_file().iter().find_map(|way| self.add(way, &mapping.path)),
+            false => mapping
+                .ways_to_file()
+                .iter()
+                .find_map(|way| self.add(way, &mapping.path, &mapping.in_its_root())),
         };
         let Some(key) = key else { return };
         let ours = Some(mapping.pid) == self.target;
@@ -135,18 +143,19 @@ impl Files {
 
     /// Loads the tables of ELF files, and of all the libraries that they need.
     pub fn add_programs(&mut self, paths: Vec<PathBuf>, load: Preload) {
-        let programs = BTreeSet::from_iter(paths.iter().flat_map(fs::canonicalize));
+        let programs =
+            BTreeSet::from_iter(paths.iter().filter_map(|path| Root::default().resolve(path)));
         let beside = programs.iter().flat_map(|program| self.linker.mapped_with(program));
-        let files: BTreeSet<_> =
-            beside.flat_map(fs::canonicalize).chain(programs.clone()).collect();
+        let files: BTreeSet<_> = beside.chain(programs.clone()).collect();
         for path in files.iter().filter(|path| Elf::open(path).is_ok()) {
-            if let Some(key) = self.add(path, path) {
+            if let Some(key) = self.add(path, &Root::containing(path).1, path) {
                 self.load(key, load);
             }
         }
     }
 
-    fn add(&mut self, way: &Path, name: &Path) -> Option<FileKey> {
+    /// `place` is where its debug files are looked for.
+    fn add(&mut self, way: &Path, name: &Path, place: &Path) -> Option<FileKey> {
         let identity = binary::identity(&fs::metadata(way).ok().filter(fs::Metadata::is_file)?);
         let key = FileKey::of(identity);
         if let Some(entry) = self.touch(key) {
@@ -156,14 +165,35 @@ impl Files {
             return Some(key);
         }
         // A descriptor that was opened through /proc/PID/map_files outlives the process too.
-        let file = File::open(way).ok()?;
+        let file = binary::hold(way)?;
+        let inner = self
+            .layers
+            .inode_of(&file)
+            .map(|inode| [inode as u32, identity[1], identity[2], identity[3]]);
+        let binary = Arc::new(Binary::new(name.to_owned(), place.to_owned(), file, identity));
+        let twin = inner
+            .filter(|&inner| inner != identity)
+            .and_then(|inner| self.insert(inner, binary.clone(), None));
+        self.insert(identity, binary, twin)
+    }
+
+    fn insert(
+        &mut self,
+        identity: FileIdentity,
+        binary: Arc<Binary>,
+        twin: Option<FileKey>,
+    ) -> Option<FileKey> {
+        let key = FileKey::of(identity);
+        self.unload(key);
         if self.entries.len() >= self.most_entries {
             let oldest = self.oldest(|_| true)?;
             self.unload(oldest);
             self.entries.remove(&oldest);
         }
-        let binary = Some(Arc::new(Binary::new(name.to_owned(), file, identity)));
-        self.entries.insert(key, KnownFile { binary, table: TableState::Absent, used: self.clock });
+        self.entries.insert(
+            key,
+            KnownFile { binary: Some(binary), twin, table: TableState::Absent, used: self.clock },
+        );
         Some(key)
     }
 
@@ -175,6 +205,14 @@ impl Files {
     /// Puts a known file's table in the kernel, unless it is there.
     pub fn load(&mut self, key: FileKey, load: Preload) -> Option<()> {
         self.maps.as_ref()?;
+        if let Some(twin) = self
+            .entries
+            .get(&key)?
+            .twin
+            .filter(|twin| self.entries.get(twin).is_some_and(|it| it.twin.is_none()))
+        {
+            self.load(twin, load);
+        }
         let entry = self.touch(key)?;
         let binary = entry.binary.clone()?;
         if matches!(

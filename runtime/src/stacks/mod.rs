@@ -8,6 +8,7 @@ mod feed;
 mod files;
 mod history;
 mod kernel;
+mod layers;
 mod lines;
 mod prediction;
 mod style;
@@ -29,6 +30,7 @@ use lines::SourceLines;
 use style::{FrameModule, FrameSymbol, NamedFrame};
 use watcher::Watcher;
 
+pub use feed::Feed;
 pub use files::UnwindMaps;
 
 /// The nth word of a captured stack; 0 outside it.

@@ -25,9 +25,10 @@ fn listed_in<'a>(environment: &'a [u8], name: &str) -> impl Iterator<Item = &'a 
 
 /// The dynamic linker as the environment of a process sets it up, or as none does.
 pub fn linker_of(process: Option<u32>) -> DynamicLinker {
-    let environment = process.and_then(|pid| fs::read(format!("/proc/{pid}/environ")).ok());
-    let folders = environment.as_ref().and_then(|all| variable(all, "LD_LIBRARY_PATH"));
-    DynamicLinker::new(Architecture::HOST, folders.map(OsStr::from_bytes))
+    process.map_or_else(
+        || DynamicLinker::new(Architecture::HOST, None),
+        |pid| DynamicLinker::of_process(pid, Architecture::HOST),
+    )
 }
 
 /// The files that a process may run or load later: those that its command line and `LD_PRELOAD`
@@ -44,8 +45,9 @@ pub fn named_by(pid: u32, linker: &DynamicLinker) -> Vec<PathBuf> {
         [folder.join(path(word))]
             .into_iter()
             .chain(in_path)
+            .chain(std::iter::once_with(library).flatten())
+            .filter_map(|it| linker.root().resolve(&it))
             .find(|it| it.is_file())
-            .or_else(library)
     };
     let preloaded = listed_in(&environment, "LD_PRELOAD");
     let mut files = vec![PathBuf::from(format!("/proc/{pid}/exe"))];

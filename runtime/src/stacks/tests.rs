@@ -31,7 +31,7 @@ fn build(flags: &str, script: &str) -> Built {
     let (hidden, path) = (whole.symbols().named("hidden")[0].address, folder.path().join("p"));
     let file = File::open(&path).unwrap();
     let identity = identity(&file.metadata().unwrap());
-    Built { binary: Binary::new(path, file, identity), hidden, folder }
+    Built { binary: Binary::new(path.clone(), path, file, identity), hidden, folder }
 }
 
 impl Built {

@@ -2,7 +2,7 @@
 
 use gimli::{BaseAddresses, CieOrFde, EndianSlice, LittleEndian};
 use gimli::{DebugFrame, EhFrame, UnwindContext, UnwindSection};
-use rtap_images::{Elf, SymbolKind};
+use rtap_images::{Elf, LARGEST_COMMON_ENTRY, SymbolKind};
 use rtap_ir::stacks::{NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
 
 use super::architecture::{CodeAt, Conventions, Stretch, conventions};
@@ -12,9 +12,14 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// A rule, and the file offset that it holds from.
 pub type UnwindRow = (u32, Rule);
 
+/// The largest real programs have some millions.
+const MOST_STRETCHES: u64 = 6 << 20;
+/// No goroutine and no thread of Go has a frame beyond one of these.
+const GO_OUTERMOST: [&str; 3] = ["runtime.goexit", "runtime.mstart", "runtime.rt0_go"];
+
 /// The size of the information, which the time to read it follows.
 pub fn cost(elf: &Elf) -> u64 {
-    let sections = [".eh_frame", ".debug_frame"].map(|name| elf.section(name));
+    let sections = [".eh_frame", ".debug_frame", ".gopclntab"].map(|name| elf.section(name));
     sections.iter().flatten().map(|section| section.size()).sum()
 }
 
@@ -22,17 +27,21 @@ pub fn cost(elf: &Elf) -> u64 {
 pub fn rows(elf: &Elf) -> Vec<UnwindRow> {
     let (conventions, mut stretches) = (conventions(elf.architecture()), Vec::new());
     let start_of = |name| elf.section(name).map_or(0, |section| section.addresses().start);
+    // A rule holds for at least a byte of code.
+    let most = MOST_STRETCHES.min(elf.contents().len() as u64) as usize;
+    add_go_frames(elf, most, &mut stretches);
     if let Ok(Some(data)) = elf.data(".eh_frame") {
         let bases = BaseAddresses::default()
             .set_eh_frame(start_of(".eh_frame"))
             .set_text(start_of(".text"));
-        read_section::<EhFrame<_>>(&data, &bases, conventions, &mut stretches);
+        read_section::<EhFrame<_>>(&data, &bases, conventions, most, &mut stretches);
     }
     if let Ok(Some(data)) = elf.data(".debug_frame") {
         read_section::<DebugFrame<_>>(
             &data,
             &BaseAddresses::default(),
             conventions,
+            most,
             &mut stretches,
         );
     }
@@ -62,6 +71,22 @@ pub fn rows(elf: &Elf) -> Vec<UnwindRow> {
     rows
 }
 
+/// Go's own table is there when the program is stripped, too. It comes first, and so prevails.
+fn add_go_frames(elf: &Elf, most: usize, stretches: &mut Vec<Stretch>) {
+    let Some(symbols) = elf.go_symbols() else { return };
+    let outermost = GO_OUTERMOST.iter().flat_map(|name| symbols.named(name));
+    stretches.extend(
+        outermost.map(|it| {
+            (it.address..it.address.saturating_add(it.size), Rule::bare(Step::Outermost))
+        }),
+    );
+    let rule = |distance: i64| {
+        u32::try_from(distance / 8 + 1)
+            .map_or(Rule::bare(Step::Unsupported), |words| Rule::new(Step::FromSp, words, 0))
+    };
+    stretches.extend(elf.go_frames().take(most).map(|(code, distance)| (code, rule(distance))));
+}
+
 fn push(rows: &mut Vec<UnwindRow>, row: UnwindRow) {
     rows.pop_if(|last| last.0 == row.0);
     if rows.last().is_none_or(|last| last.1 != row.1) {
@@ -73,26 +98,33 @@ fn read_section<'a, S: UnwindSection<Slice<'a>> + From<Slice<'a>>>(
     data: &'a [u8],
     bases: &BaseAddresses,
     conventions: &Conventions,
+    most: usize,
     stretches: &mut Vec<Stretch>,
 ) {
     let section = &S::from(Slice::new(data, LittleEndian));
     let mut context = UnwindContext::new();
     let mut entries = section.entries(bases);
     let mut last_cie: Option<(S::Offset, gimli::CommonInformationEntry<_>)> = None;
-    while let Ok(Some(entry)) = entries.next() {
+    while stretches.len() < most
+        && let Ok(Some(entry)) = entries.next()
+    {
         let CieOrFde::Fde(partial) = entry else { continue };
         let fde = partial.parse(|section, bases, offset| match &last_cie {
             Some((last, cie)) if *last == offset => Ok(cie.clone()),
             _ => Ok(last_cie.insert((offset, section.cie_from_offset(bases, offset)?)).1.clone()),
         });
-        let Ok(fde) = fde else { continue };
+        let Some(fde) = fde.ok().filter(|fde| fde.cie().entry_len() <= LARGEST_COMMON_ENTRY) else {
+            continue;
+        };
         let mut from = fde.initial_address();
         if fde.is_signal_trampoline() {
             stretches.push((from..fde.end_address().max(from), Rule::bare(Step::Signal)));
             continue;
         }
         let Ok(mut table) = fde.rows(section, bases, &mut context) else { continue };
-        while let Ok(Some(row)) = table.next_row() {
+        while stretches.len() < most
+            && let Ok(Some(row)) = table.next_row()
+        {
             if row.start_address() < row.end_address() {
                 let rule = (conventions.rule)(row, data).unwrap_or(Rule::bare(Step::Unsupported));
                 stretches.push((row.start_address()..row.end_address(), rule));

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rtap_images::Mapping;
+use rtap_ir::Program;
 use rtap_ir::stacks::{FileKey, Place};
-use rtap_ir::{Attach, Event, Program, ProgramKind};
 
 use super::binary::Binary;
 use super::feed::Feed;
@@ -44,23 +44,28 @@ impl Watcher {
     ) -> io::Result<Watcher> {
         let programs = &program.object.programs;
         // Uprobes fire only in the target and in what it starts. Other probes fire everywhere.
-        let only_uprobes = programs.iter().all(|p| matches!(p.kind, ProgramKind::Uprobe { .. }));
-        let confined = target.filter(|_| only_uprobes);
+        let (only_uprobes, others) =
+            (programs.iter().all(|it| it.kind.moment().is_some()), &program.module.confinement);
+        let confined = target.filter(|_| only_uprobes && others.other_targets.is_empty());
         let feeds = Feed::open_all(confined).unwrap_or_default();
         // A script without kernel handlers runs without privilege, and needs none.
         let is_late = feeds.is_empty() && maps.is_some();
 
-        let mut findings = Findings { files: Files::new(maps, target), next_scan: Instant::now() };
-        let events = programs.iter().flat_map(|program| match &program.attach {
-            Attach::Events(events) => events.as_slice(),
-            Attach::Slots { .. } => &[],
-        });
-        let probed = events.filter_map(|event| match event {
-            Event::Uprobe { address, .. } => Some(&address.path),
-            _ => None,
-        });
-        let mut probed: Vec<_> = probed.collect();
+        let mut findings = Findings {
+            files: Files::new(maps, target.or(others.members.first().copied())),
+            next_scan: Instant::now(),
+        };
+        let mut probed: Vec<_> =
+            program.object.user_addresses().map(|address| &address.path).collect();
         probed.dedup();
+        for mapping in others
+            .other_targets
+            .iter()
+            .chain(&others.members)
+            .flat_map(|&pid| Mapping::of_process(pid))
+        {
+            findings.files.add_mapping(&mapping, Preload::Always);
+        }
         let mut expected: Vec<_> = probed.into_iter().map(|path| path.to_path_buf()).collect();
         if let Some(pid) = target {
             let mappings = Mapping::of_process(pid);

@@ -59,6 +59,7 @@ pub struct Load<'a> {
     pub btf: Option<BorrowedFd<'a>>,
     pub functions: &'a [bpf_func_info],
     pub lines: &'a [bpf_line_info],
+    pub may_sleep: bool,
 }
 
 impl<'a> Load<'a> {
@@ -74,6 +75,7 @@ impl<'a> Load<'a> {
             btf: None,
             functions: &[],
             lines: &[],
+            may_sleep: false,
         }
     }
 
@@ -96,6 +98,7 @@ impl<'a> Load<'a> {
         let load = unsafe { &mut attr.__bindgen_anon_3 };
         load.prog_type = self.kind as u32;
         load.prog_name = object_name(self.name);
+        load.prog_flags = if self.may_sleep { aya_obj::generated::BPF_F_SLEEPABLE } else { 0 };
         (load.insns, load.insn_cnt) = (address(&code), code.len() as u32);
         // The kernel keeps its tracing helpers for programs under a GPL-compatible licence.
         load.license = c"Dual MIT/GPL".as_ptr() as u64;

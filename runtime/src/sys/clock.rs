@@ -1,6 +1,7 @@
 //! Clocks and the local time zone.
 
 use std::ffi::CStr;
+use std::sync::LazyLock;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -9,9 +10,18 @@ fn read(clock: ClockId) -> i64 {
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
-/// Nanoseconds, as `bpf_ktime_get_ns` counts them.
+/// Nanoseconds, as `bpf_ktime_get_ns` counts them: outside any time namespace.
 pub fn monotonic() -> i64 {
-    read(ClockId::Monotonic)
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
+    read(ClockId::Monotonic) - *OFFSET
+}
+
+fn namespace_offset() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers =
+        offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
+    let mut number = || numbers.next()?.parse::<i64>().ok();
+    Some(number()? * 1_000_000_000 + number()?)
 }
 
 /// Nanoseconds since 1970.

@@ -65,11 +65,11 @@ pub fn kprobe_multi(
     }
 }
 
-/// Attaches to instructions of one file, in every process. A site is its offset, and that of its
-/// semaphore or 0.
+/// Attaches to instructions of one file, in one process or in all. A site is its offset, and that of
+/// its semaphore or 0.
 pub fn uprobe_multi(
     program: BorrowedFd<'_>,
-    path: &CStr,
+    (path, process): (&CStr, Option<u32>),
     sites: &[(u64, u64)],
     cookies: &[u64],
     returns: bool,
@@ -80,7 +80,7 @@ pub fn uprobe_multi(
     // SAFETY: any bits are valid for any member of the union, and the arrays have `cnt` items.
     unsafe {
         let multi = &mut attr.link_create.__bindgen_anon_3.uprobe_multi;
-        multi.path = path.as_ptr() as u64;
+        (multi.path, multi.pid) = (path.as_ptr() as u64, process.unwrap_or(0));
         multi.flags = if returns { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
         (multi.offsets, multi.cnt) = (address(&offsets), sites.len() as u32);
         (multi.ref_ctr_offsets, multi.cookies) = (address(&semaphores), address(cookies));

@@ -32,11 +32,22 @@ pub fn open(attr: &perf_event_attr, pid: Option<u32>, cpu: Option<u32>) -> io::R
 /// Opens a kprobe or uprobe for every process: at an offset from a symbol or in a file, or else
 /// at an address.
 pub fn open_probe(pmu: u32, config: u64, base: Option<&CStr>, offset: u64) -> io::Result<OwnedFd> {
+    open_probe_in(None, pmu, config, base, offset)
+}
+
+/// The same, for the threads of one process if that is given.
+pub fn open_probe_in(
+    process: Option<u32>,
+    pmu: u32,
+    config: u64,
+    base: Option<&CStr>,
+    offset: u64,
+) -> io::Result<OwnedFd> {
     let mut attr = attributes(pmu, config);
     attr.__bindgen_anon_3.config1 = base.map_or(0, |base| base.as_ptr() as u64);
     attr.__bindgen_anon_4.config2 = offset;
     // A BPF program on a probe runs on every CPU, whichever is named.
-    open(&attr, None, Some(0))
+    open(&attr, process, process.is_none().then_some(0))
 }
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {

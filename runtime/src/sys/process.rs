@@ -96,6 +96,24 @@ pub fn await_stop(child: &Child) -> io::Result<()> {
     Ok(())
 }
 
+/// Lets a child that [`stop_after_exec`] has stopped go on, until its next exec or its end.
+pub fn run_to_next_exec(child: &Child) -> io::Result<()> {
+    let (id, mut signal) = (|| WaitId::Pid(Pid::from_child(child)), 0);
+    loop {
+        process::waitid(id(), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG)?;
+        // SAFETY: there are no addresses.
+        check(unsafe { libc::ptrace(libc::PTRACE_CONT, child.id(), 0usize, signal as usize) })?;
+        let state = process::waitid(
+            id(),
+            WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )?;
+        match state.and_then(|state| state.trapping_signal()) {
+            None | Some(libc::SIGTRAP) => return Ok(()),
+            Some(other) => signal = other,
+        }
+    }
+}
+
 pub fn detach(child: &Child) -> io::Result<()> {
     // SAFETY: there are no addresses.
     check(unsafe { libc::ptrace(libc::PTRACE_DETACH, child.id(), 0usize, 0usize) }).map(drop)

@@ -3,7 +3,7 @@
 use rtap_asm::{Alu, Atomic, Cond, Helper, Size};
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::{BinaryOp, Inst, Intrinsic, Op, ProgramKind, SubjectId, Value};
+use rtap_ir::{BinaryOp, Inst, Intrinsic, Moment, Op, ProgramKind, SubjectId, Value};
 
 use super::{Selector, control, count};
 use crate::code::{Address, Operand, Unary, Var, args};
@@ -60,7 +60,7 @@ impl Selector<'_> {
             }
             I::Register => {
                 let offset = self.fixed(args[0])?;
-                self.define_as(results[0], |this| this.code.load(context.at(offset)));
+                self.define_as(results[0], |this| this.register(context, offset));
             }
             I::Argument => {
                 let nth = self.fixed(args[0])?;
@@ -68,7 +68,25 @@ impl Selector<'_> {
             }
             I::SyscallRegister | I::UserRegister => {
                 let (registers, offset) = (self.user_registers(), self.fixed(args[0])?);
-                self.define_as(results[0], |this| this.code.load(registers.at(offset)));
+                self.define_as(results[0], |this| this.register(registers, offset));
+            }
+            I::IsConfined => {
+                let cgroup = self.maps.cgroup();
+                let answer = self.code.query(Helper::CurrentTaskUnderCgroup, args![cgroup, 0]);
+                let is_one =
+                    super::arithmetic::apply(&mut self.code, BinaryOp::Eq, answer.into(), 1.into());
+                self.define(results[0], is_one);
+            }
+            I::Prefault => {
+                let (copy, address) = (self.temporary_on_stack(8), self.long(args[0]));
+                self.code.call(Helper::CopyFromUser, args![copy, 1, address]);
+            }
+            I::MissReturns => {
+                let (count, amount) = (
+                    abi::loss_offset(self.module, self.unit.subject, Loss::Return),
+                    self.long(args[0]),
+                );
+                self.code.atomic(Atomic::Add, control(count), amount);
             }
             I::FunctionResult => {
                 let word = self.temporary_on_stack(8);
@@ -131,6 +149,8 @@ impl Selector<'_> {
             | I::UserSymbols
             | I::HistogramText
             | I::RegexGroup
+            | I::Printable
+            | I::OuterPid
             | I::ZoneOffset
             | I::ZoneName
             | I::Warn
@@ -140,6 +160,7 @@ impl Selector<'_> {
             | I::MaxString
             | I::Abort
             | I::SiteId
+            | I::SiteFrame
             | I::Spend
             | I::Expect
             | I::Refuse => {
@@ -164,6 +185,23 @@ impl Selector<'_> {
 
     pub(super) fn close_gate(&mut self) {
         self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
+    }
+
+    /// At an exit, it is as it will be once the function has returned.
+    fn register(&mut self, registers: Var, offset: u32) -> Operand {
+        let architecture = self.module.architecture;
+        let moves =
+            [architecture.stack_pointer, architecture.program_counter].map(|it| it.offset() as u32);
+        if self.unit.kind.moment() != Some(Moment::Exit) || !moves.contains(&offset) {
+            return self.code.load(registers.at(offset)).into();
+        }
+        let stack = self.code.load(registers.at(moves[0]));
+        if offset == moves[0] {
+            return self.code.alu(Alu::Add, stack, architecture.return_address_size);
+        }
+        let copy = self.temporary_on_stack(8);
+        self.code.call(Helper::ProbeReadUser, args![copy, 8, stack]);
+        self.code.load(copy).into()
     }
 
     /// The `pt_regs` that the current task left userspace with.

@@ -59,7 +59,13 @@ pub fn capture(
     }
     let routine = match request.intrinsic {
         Intrinsic::UserPlace => area::place(members, maps, routines),
-        other => unwind::stack(other == Intrinsic::UserAddresses, module, maps, routines),
+        other => unwind::stack(
+            other == Intrinsic::UserAddresses,
+            unit.kind.moment(),
+            module,
+            maps,
+            routines,
+        ),
     };
     Ok(Capture { routine, working_bytes: work::BYTES })
 }

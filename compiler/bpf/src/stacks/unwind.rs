@@ -4,7 +4,7 @@ use rtap_asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
 use rtap_asm::Size::{U16, U32, U64};
 use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines};
 use rtap_ir::stacks::{self, HEADER_WORDS, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
-use rtap_ir::{Module, x86_64};
+use rtap_ir::{Module, Moment, x86_64};
 
 use super::area;
 use super::work::{Builder, Variable, WORK};
@@ -49,6 +49,7 @@ impl Shape {
 /// The routine of `Intrinsic::UserStack` or `Intrinsic::UserAddresses`.
 pub fn stack(
     with_addresses: bool,
+    moment: Option<Moment>,
     module: &Module,
     maps: &mut Maps,
     routines: &mut Routines,
@@ -105,6 +106,13 @@ pub fn stack(
     b.set(Variable::Vdso, 0);
     b.set(Variable::Bp, 1);
     b.bind(unwind);
+    if moment == Some(Moment::Exit) {
+        b.get(R8, Variable::Sp);
+        read_stack(&mut b, Variable::Pc, R8, 0, empty);
+        b.alu(Alu::Add, R8, 8);
+        b.set(Variable::Sp, R8);
+        b.mov(R1, shape.max_frames);
+    }
     b.set(Variable::AfterCall, 0);
     b.set(Variable::Frames, 0);
     b.set(Variable::BxAt, 0);

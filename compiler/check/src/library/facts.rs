@@ -14,6 +14,7 @@ use crate::{Options, Traced};
 pub(super) struct Facts<'a> {
     pub target: &'a dyn Target,
     pub options: &'a Options,
+    pub confinement: rtap_ir::Confinement,
     /// The macro files of `-I`, by the names that they define.
     pub macros: FxHashMap<String, FileId>,
     /// The stdlib's macro files that are among the sources.
@@ -61,6 +62,7 @@ impl Environment for Facts<'_> {
     fn target(&self) -> &str {
         match self.options.traced {
             Traced::Nothing => "none",
+            _ if self.confinement.without_children => "alone",
             Traced::Command(_) => "command",
             Traced::Process(_) => "process",
         }

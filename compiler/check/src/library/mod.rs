@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rtap_ir::FileId;
+use rtap_ir::{Confinement, FileId};
 use rtap_stdlib::Kind;
 use rtap_syntax::ast::{Alias, Function, Global, Probe, ProbePoint, Script, StmtKind};
 use rtap_syntax::{Diagnostic, Sources};
@@ -81,6 +81,7 @@ impl<'a> Library<'a> {
     pub fn new(
         target: &'a dyn Target,
         options: &'a Options,
+        confinement: Confinement,
         sources: &'a mut Sources,
         warnings: &mut Vec<Diagnostic>,
     ) -> Library<'a> {
@@ -89,6 +90,7 @@ impl<'a> Library<'a> {
             facts: Facts {
                 target,
                 options,
+                confinement,
                 macros: FxHashMap::default(),
                 added: Default::default(),
             },
@@ -105,6 +107,10 @@ impl<'a> Library<'a> {
         };
         library.include(warnings);
         library
+    }
+
+    pub fn confinement(&self) -> &Confinement {
+        &self.facts.confinement
     }
 
     pub fn sources(&self) -> &Sources {

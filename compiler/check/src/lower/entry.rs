@@ -117,6 +117,11 @@ impl Lowerer<'_, '_> {
     fn call_keys(&mut self) -> Vec<Value> {
         let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
         let architecture = self.module.architecture;
+        if matches!(kind, ProbeKind::Uprobe | ProbeKind::Uretprobe) {
+            let span = self.body.function.span;
+            let keys = ["__call_owner", "__goroutine", "__stack_position"];
+            return keys.map(|function| self.call_stdlib(function, &[], span).value).into();
+        }
         let mut builder = self.build();
         if matches!(kind, ProbeKind::Syscall | ProbeKind::SyscallReturn) {
             // Its id can change in `execve`.
@@ -131,11 +136,8 @@ impl Lowerer<'_, '_> {
             return vec![place];
         }
         let stack = builder.fixed(Intrinsic::Register, architecture.stack_pointer.offset())[0];
-        let popped = if matches!(kind, ProbeKind::Kretprobe | ProbeKind::Uretprobe) {
-            architecture.return_address_size
-        } else {
-            0
-        };
+        let popped =
+            if kind == ProbeKind::Kretprobe { architecture.return_address_size } else { 0 };
         vec![place, builder.immediate(BinaryOp::Sub, stack, popped)]
     }
 

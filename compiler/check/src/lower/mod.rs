@@ -10,6 +10,7 @@ mod entry;
 mod expression;
 mod finish;
 mod globals;
+mod guards;
 mod listing;
 mod overrides;
 mod pointers;
@@ -72,6 +73,7 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             types: Types::default(),
             module: Module {
                 functions: [text_recipe()].into_iter().collect(),
+                confinement: library.confinement().clone(),
                 ..Module::new(library.architecture(), options.limits)
             },
             globals: Globals::default(),
@@ -90,6 +92,8 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             let note = "a script needs at least one, such as `probe begin { println(\"hello\") exit() }`; an optional one may match nothing";
             self.errors.push(Diagnostic::error("the script has no probe to run").note(note));
         }
+        self.introduce_processes();
+        self.lower_probes();
         self.apply_overrides();
         if !self.options.hide_unread_globals
             && self.errors.is_empty()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rtap_ir::abi::ProbeKind;
-use rtap_ir::{Handler, SiteNames, Span, Terminator};
+use rtap_ir::{Handler, SiteNames, Span, group_by};
 use rtap_probes::{Needs, Runs, Site};
 use rtap_syntax::ast::{Probe, ProbePoint};
 use rtap_syntax::{Child, Diagnostic};
@@ -68,10 +68,11 @@ impl Lowerer<'_, '_> {
 
     /// Notes that the session must not start unless one of these sites is attached.
     fn require<'s>(&mut self, point: &ProbePoint, sites: impl Iterator<Item = &'s Site>) {
-        let events = sites.take(MOST_REQUIRED + 1).map(|site| match &site.runs {
-            Runs::Kernel(event) => Some(event.clone()),
-            Runs::User { .. } | Runs::Never => None,
-        });
+        let events =
+            sites.flat_map(Site::occasions).take(MOST_REQUIRED + 1).map(|(runs, _)| match runs {
+                Runs::Kernel(event) => Some(event),
+                Runs::User { .. } | Runs::Never => None,
+            });
         if let Some(events) = events.collect::<Option<Vec<_>>>()
             && (1..=MOST_REQUIRED).contains(&events.len())
         {
@@ -102,53 +103,51 @@ impl Lowerer<'_, '_> {
         self.build().jump(start);
     }
 
-    /// A body for a handler at `site`, which starts by leaving if the event is not for it.
-    pub(super) fn open_handler(&mut self, name: &str, span: Span, site: Site) -> Body {
-        let mut body = Body::new(name, span, self.body.file);
-        (body.origin, body.site) = (Some(span), Some(site.clone()));
-        let outer = std::mem::replace(&mut self.body, body);
-        let in_target_only = self.options.traced != crate::Traced::Nothing
-            && matches!(site.kind(), ProbeKind::Uprobe | ProbeKind::Uretprobe);
-        let guards = site.guard.iter().map(|guard| (guard.function, guard.args.as_slice()));
-        for (function, args) in
-            in_target_only.then_some(("__in_target_set", &[][..])).into_iter().chain(guards)
-        {
-            let args: Vec<_> = args.iter().map(|&arg| self.number(arg, span)).collect();
-            let passes = self.call_stdlib(function, &args, span).value;
-            self.unless(passes, |this| this.leave(Terminator::Return(None)));
-        }
-        std::mem::replace(&mut self.body, outer)
-    }
-
     fn finish_handler(&mut self, sites: Vec<Site>, alias: Option<&Arc<str>>, offered: &[Arc<str>]) {
         if sites[0].runs != Runs::Never {
             self.note_unassigned_locals(offered);
         }
-        let first_id = self.probes.serial;
+        let sites: Vec<(u32, Site)> = (self.probes.serial..).zip(sites).collect();
         self.probes.serial += sites.len() as u32;
         if let Some(entry) = self.body.saving.handler.take() {
-            self.add_handler(*entry, sites.iter().filter_map(Site::entry), alias, first_id);
+            let entries = sites.iter().filter_map(|(id, site)| Some((*id, site.entry()?)));
+            self.add_handler(*entry, entries.collect(), alias);
         }
         let idle = Body::new("", Span::default(), self.body.file);
         let body = std::mem::replace(&mut self.body, idle);
-        self.add_handler(body, sites.into_iter(), alias, first_id);
+        self.add_handler(body, sites, alias);
     }
 
-    fn add_handler(
+    /// Each site comes with its number, which its helpers share.
+    pub(super) fn add_handler(
         &mut self,
         body: Body,
-        sites: impl Iterator<Item = Site>,
+        sites: Vec<(u32, Site)>,
         alias: Option<&Arc<str>>,
-        first_id: u32,
     ) {
-        let named = |(id, site): (u32, Site)| {
-            let name = alias.unwrap_or(&site.point).clone();
-            (site.runs, SiteNames { texts: [site.point, name, site.function, site.module], id })
-        };
+        let helpers =
+            sites.iter().flat_map(|(id, site)| site.helpers().map(|(task, it)| (task, (*id, it))));
+        for (_, helpers) in group_by(helpers) {
+            let name = format!("{} (helper)", body.function.name);
+            let helper = self.open_handler(&name, body.function.span, helpers[0].1.clone());
+            self.add_handler(helper, helpers, alias);
+        }
+        let mut named = Vec::with_capacity(sites.len());
+        for (id, site) in sites {
+            let (name, full_name) =
+                (alias.unwrap_or(&site.point), site.full_name.as_ref().unwrap_or(&site.function));
+            let texts = [&site.point, name, &site.function, &site.module, full_name];
+            let names = |tail_calls| SiteNames {
+                texts: texts.map(Arc::clone),
+                id,
+                frame: site.frame(),
+                tail_calls,
+            };
+            named.extend(site.occasions().map(|(runs, tail_calls)| (runs, names(tail_calls))));
+        }
         self.check_pointers(&body);
         let kind = body.site.map_or(ProbeKind::Userspace, |site| site.kind());
-        let sites = (first_id..).zip(sites).map(named).collect();
-        self.probes.handlers.push((Handler::new(body.function, kind, sites), body.untyped));
+        self.probes.handlers.push((Handler::new(body.function, kind, named), body.untyped));
     }
 
     /// A local that is read and never assigned is most likely a slip, or a variable that the alias

@@ -151,6 +151,7 @@ impl Lowerer<'_, '_> {
             Expr::SyscallRegister(register) => {
                 self.build().fixed(Intrinsic::SyscallRegister, register.offset())[0]
             }
+            Expr::CurrentTask => self.build().ask(Intrinsic::CurrentTask, &[]),
             Expr::Argument(nth) => self.build().fixed(Intrinsic::Argument, (*nth).into())[0],
             Expr::Symbol(address) => {
                 let symbol = intern(&mut self.module.symbols, address.clone());

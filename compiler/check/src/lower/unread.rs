@@ -46,11 +46,22 @@ fn report(global: &InferredGlobal, types: &mut Types) -> Stmt {
         let element = expr(ExprKind::Index { array: name.clone(), keys: keys.clone() });
         (format!("{}[{}]", name.text, conversions.join(",")), element)
     };
+    let value = conversion(global.value);
+    // A traced program picks such texts as its own name.
+    let mut shown = |ty, value: &Expr| match types.name(ty) {
+        Some(TypeName::String) => expr(ExprKind::Call {
+            name: Name { text: "__printable".into(), span },
+            args: vec![value.clone()],
+        }),
+        _ => value.clone(),
+    };
+    let shown_keys: Vec<Expr> =
+        global.keys.iter().zip(&keys).map(|(&ty, key)| shown(ty, key)).collect();
     let line = |rest: &str, values: &[Expr]| {
-        printf(&format!("{label}{rest}\n"), [&keys, values].concat(), span)
+        printf(&format!("{label}{rest}\n"), [&shown_keys, values].concat(), span)
     };
     let body = if global.as_aggregate.is_none() {
-        line(&format!("={}", conversion(global.value)), &[element])
+        line(&format!("={value}"), &[shown(global.value, &element)])
     } else {
         let values =
             SHOWN.map(|extractor| expr(ExprKind::Extract(extractor, element.clone().into())));

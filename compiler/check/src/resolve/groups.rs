@@ -44,10 +44,7 @@ pub fn group_sites(
         };
         let answers: Vec<Option<Answer>> = questions.targets.iter().map(answer).collect();
         let module = questions.casts.then(|| site.module.clone());
-        (
-            Rc::new((site.kind(), site.runs == Runs::Never, site.guard.clone(), module, answers)),
-            site,
-        )
+        (Rc::new((site.kind(), site.runs == Runs::Never, site.all_guards(), module, answers)), site)
     });
     group_by(keyed).into_iter().map(|(_, sites)| sites).collect()
 }

@@ -51,7 +51,13 @@ pub fn resolve_target(
             return resolver.context(in_probe()?, &name.text, deep).map(Answer::Text);
         }
         Root::Var { name, module } => resolver.global(site, &name.text, text(module))?,
-        Root::Cast { ty, module, .. } => resolver.cast(site, &ty.text, text(module))?,
+        Root::Cast { ty, module, .. } => {
+            let member = target.path.iter().find_map(|access| match access {
+                Access::Member(name) => Some(&*name.text),
+                Access::Index(_) => None,
+            });
+            resolver.cast(site, &ty.text, text(module), member)?
+        }
         Root::Value(_) => resolver.typed(carried.ok_or_else(|| {
             unresolved(
                 "it is not known what this value points to",

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 use crate::bytes::{c_string, text};
 use crate::{Elf, Result};
 
+/// No real file needs more libraries.
+const MOST_STRINGS: usize = 1024;
+
 /// An entry of the procedure linkage table.
 #[derive(Clone, Debug)]
 pub struct Stub {
@@ -20,17 +23,19 @@ pub struct Stub {
 }
 
 impl Elf {
-    /// Each stub jumps through a slot, and the slot's relocation names the function.
-    pub fn stubs(&self) -> Result<Vec<Stub>> {
-        let file = self.file()?;
-        let Some(symbols) = file.dynamic_symbol_table() else { return Ok(Vec::new()) };
+    /// The words that the dynamic linker fills in, with the name of the symbol that each is for.
+    pub(crate) fn slots(&self) -> FxHashMap<u64, &str> {
+        let Ok(file) = self.file() else { return FxHashMap::default() };
         let slot = |(address, relocation): (u64, object::Relocation)| {
             let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-            Some((address, symbols.symbol_by_index(index).ok()?.name().ok()?))
+            Some((address, file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?))
         };
-        let slots: FxHashMap<u64, &str> =
-            file.dynamic_relocations().into_iter().flatten().filter_map(slot).collect();
-        let mut stubs = Vec::new();
+        file.dynamic_relocations().into_iter().flatten().filter_map(slot).collect()
+    }
+
+    /// Each stub jumps through a slot, and the slot's relocation names the function.
+    pub fn stubs(&self) -> Result<Vec<Stub>> {
+        let (slots, mut stubs) = (self.slots(), Vec::new());
         for name in [".plt", ".plt.sec", ".plt.got"] {
             let Some((section, code)) = self.section(name).zip(self.data(name)?) else { continue };
             let size = (self.conventions.stub_size)(section.header.sh_entsize(Le));
@@ -46,19 +51,19 @@ impl Elf {
     }
 
     /// The dynamic linker that it names.
-    pub(crate) fn interpreter(&self) -> Option<PathBuf> {
+    pub fn interpreter(&self) -> Option<PathBuf> {
         let mut headers = self.file().ok()?.elf_program_headers().iter();
         let name = headers.find_map(|header| header.interpreter(Le, self.contents()).ok()?)?;
         Some(OsStr::from_bytes(name).into())
     }
 
     /// The names of the libraries that it is linked against.
-    pub(crate) fn needed(&self) -> Vec<String> {
+    pub fn needed(&self) -> Vec<String> {
         self.dynamic_strings(elf::DT_NEEDED)
     }
 
     /// The name that programs link against a library by.
-    pub(crate) fn own_name(&self) -> Option<String> {
+    pub fn own_name(&self) -> Option<String> {
         self.dynamic_strings(elf::DT_SONAME).pop()
     }
 
@@ -75,7 +80,7 @@ impl Elf {
             let strings = self.data(".dynstr").ok()??;
             let header = self.section(".dynamic")?.header;
             let (entries, _) = header.dynamic(Le, self.contents()).ok()??;
-            let wanted = entries.iter().filter(|entry| entry.d_tag(Le) == tag);
+            let wanted = entries.iter().filter(|entry| entry.d_tag(Le) == tag).take(MOST_STRINGS);
             let string = |at: u64| text(c_string(&strings, at as usize)).to_owned();
             Some(wanted.map(|entry| string(entry.d_val(Le))).collect())
         };

@@ -1,9 +1,11 @@
 //! ELF files: their segments, and their sections, decompressed and relocated.
 
 mod architecture;
+mod go;
 mod linkage;
 mod marks;
 mod symbols;
+mod thread_locals;
 
 use std::fs::File;
 use std::ops::Range;
@@ -19,13 +21,18 @@ pub use architecture::POINTER_SIZE;
 pub use linkage::Stub;
 pub use marks::Mark;
 pub use symbols::{SymbolEntry, SymbolKind};
+pub use thread_locals::ThreadBlock;
 
 use self::architecture::{ElfConventions, KNOWN};
 use crate::bytes::{self, Bytes, text};
 use crate::{Error, Result, Symbols};
 
-/// No real section grows more when it is decompressed.
-const MOST_EXPANSION: u64 = 1100;
+/// No real section grows more when it is decompressed, beyond a small size, or comes to be larger.
+const MOST_EXPANSION: u64 = 100;
+const SMALL_SECTION: u64 = 4 << 20;
+const LARGEST_SECTION: u64 = 4 << 30;
+/// No real file has more.
+const MOST_SYMBOLS: usize = 4 << 20;
 /// The sections of a module have no addresses. Each is given one, so far from the last.
 const SECTION_STRIDE: u64 = 1 << 32;
 
@@ -56,6 +63,7 @@ pub struct Segment {
     /// With the zeros that follow what the file holds.
     pub size: u64,
     pub executable: bool,
+    pub writable: bool,
 }
 
 /// The build id in a run of notes, such as the kernel shows of itself and of its modules.
@@ -120,6 +128,7 @@ impl Elf {
             file_size: load.p_filesz(Le),
             size: load.p_memsz(Le),
             executable: load.p_flags(Le) & elf::PF_X != 0,
+            writable: load.p_flags(Le) & elf::PF_W != 0,
         });
         Ok(Elf {
             path: path.to_owned(),
@@ -213,7 +222,9 @@ impl Elf {
         let packed = section.compressed_data().map_err(corrupt)?;
         let data = if packed.format == CompressionFormat::None {
             self.raw(&self.sections[index])?
-        } else if packed.uncompressed_size > packed.data.len() as u64 * MOST_EXPANSION {
+        } else if packed.uncompressed_size
+            > (packed.data.len() as u64 * MOST_EXPANSION).clamp(SMALL_SECTION, LARGEST_SECTION)
+        {
             return Err(self.corrupt(format!("section {name} claims an impossible size")));
         } else {
             bytes::owned(packed.decompress().map_err(corrupt)?.into_owned())
@@ -257,6 +268,34 @@ impl Elf {
             let within = address.checked_sub(segment.address).filter(|&n| n < segment.file_size)?;
             segment.offset.checked_add(within)
         })
+    }
+
+    /// The address at which an offset in the file is loaded.
+    pub fn address_at(&self, offset: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = offset.checked_sub(segment.offset).filter(|&n| n < segment.file_size)?;
+            segment.address.checked_add(within)
+        })
+    }
+
+    /// The instructions of some code, up to the first that is not one.
+    pub(crate) fn decode(&self, code: &[u8], address: u64) -> Vec<crate::Instruction> {
+        (self.conventions.decode)(code, address)
+    }
+
+    pub(crate) fn result_use(&self, code: &[u8]) -> crate::ResultUse {
+        (self.conventions.result_use)(code)
+    }
+
+    /// Whether the page of an offset in the file is in more than one writable segment.
+    pub fn is_mapped_twice(&self, offset: u64) -> bool {
+        let page = rustix::param::page_size() as u64;
+        let holds = |it: &&Segment| {
+            it.writable
+                && it.offset / page <= offset / page
+                && offset / page * page < it.offset.saturating_add(it.file_size)
+        };
+        self.segments.iter().filter(holds).count() > 1
     }
 
     /// What is loaded from one address up to another.

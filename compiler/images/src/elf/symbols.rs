@@ -43,17 +43,24 @@ impl Elf {
         self.has_section(".symtab")
     }
 
-    /// The full table, or else that of the dynamic linker.
+    /// The full table, or else Go's, or else that of the dynamic linker.
     pub fn symbols(&self) -> &Arc<Symbols> {
         self.symbols.get_or_init(|| {
             let empty = || Symbols::new(bytes::owned(Vec::new()), Vec::new());
-            Arc::new(self.read_symbols().unwrap_or_else(empty))
+            let of_go = (!self.has_symbol_table()).then(|| self.go_symbols()).flatten();
+            Arc::new(of_go.or_else(|| self.read_symbols()).unwrap_or_else(empty))
         })
     }
 
     /// The entries of both tables, for a caller that keeps few of them.
     pub fn symbol_entries(&self) -> impl Iterator<Item = SymbolEntry<'_>> {
         self.tables().flat_map(|table| self.entries(table))
+    }
+
+    /// The names in both tables, of what it has and of what it needs from other files.
+    pub fn mentioned_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.tables()
+            .flat_map(|table| table.iter().filter_map(move |it| table.symbol_name(Le, it).ok()))
     }
 
     fn tables(&self) -> impl Iterator<Item = RawTable<'_>> {
@@ -68,7 +75,7 @@ impl Elf {
     fn entries<'a>(&'a self, table: RawTable<'a>) -> impl Iterator<Item = SymbolEntry<'a>> {
         let strings =
             self.strings_of(&table).and_then(|it| it.header.data(Le, self.contents()).ok());
-        table.enumerate().filter_map(move |(index, symbol)| {
+        table.enumerate().take(super::MOST_SYMBOLS).filter_map(move |(index, symbol)| {
             let kind = match symbol.st_type() {
                 elf::STT_SECTION | elf::STT_FILE | elf::STT_TLS => return None,
                 elf::STT_FUNC => SymbolKind::Function,
@@ -88,7 +95,7 @@ impl Elf {
     }
 
     fn read_symbols(&self) -> Option<Symbols> {
-        let table = self.tables().next()?;
+        let (table, go_code) = (self.tables().next()?, self.go_code().unwrap_or_default());
         let row = |entry: SymbolEntry| SymbolRow {
             address: entry.address,
             size: entry.size as u32,
@@ -97,6 +104,7 @@ impl Elf {
             code: entry.section.is_code() && entry.kind != SymbolKind::Data,
             global: entry.global,
             indirect: entry.kind == SymbolKind::Indirect,
+            is_go: go_code.contains(&entry.address),
         };
         let strings = self.raw(self.strings_of(&table)?).ok()?;
         Some(Symbols::new(strings, self.entries(table).map(row).collect()))

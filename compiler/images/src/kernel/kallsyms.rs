@@ -60,6 +60,7 @@ impl<'a> KallsymsLine<'a> {
             code: self.is_code(),
             global: self.kind.is_ascii_uppercase(),
             indirect: false,
+            is_go: false,
         }
     }
 }

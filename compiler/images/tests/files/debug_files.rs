@@ -12,7 +12,8 @@ const LINK: &str = "objcopy --add-gnu-debuglink=p.debug p";
 impl Folder {
     fn debug_files(&self) -> DebugFiles {
         let (servers, cache) = (Vec::new(), Some(self.path("cache")));
-        let debuginfod = Debuginfod { servers, cache, report: Box::new(|_| ()) };
+        let debuginfod =
+            Debuginfod { servers, unverifiable: Vec::new(), cache, report: Box::new(|_| ()) };
         DebugFiles { root: self.path("root"), debuginfod }
     }
 

@@ -67,7 +67,7 @@ fn a_file_that_is_not_for_this_machine_hides_no_library() {
 fn a_process_tells_its_program_and_its_libraries() {
     let folder = build("-Wl,--enable-new-dtags");
     let programs = Programs::from_environment(Architecture::HOST);
-    let ask = |pid| (programs.of_process(pid).unwrap(), programs.loaded_by(pid));
+    let ask = |pid| (programs.of_process(pid).pop().unwrap(), programs.loaded_by(pid));
     let (program, libraries) = while_running(&folder, &folder.path("other"), ask);
     assert_eq!(*program, folder.path("p"));
     let has = |name| libraries.iter().filter(|it| *it.path == folder.path(name)).count();

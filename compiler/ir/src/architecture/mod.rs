@@ -53,6 +53,8 @@ pub struct Architecture {
     pub syscall_wrapper_prefix: &'static str,
     /// Set while the system call under way is a 32-bit one, with other numbers.
     pub compat_syscall: TaskFlag,
+    /// The member of `task_struct` that holds a thread's pointer to its own variables.
+    pub thread_pointer: &'static str,
     /// Where distributions put the system's libraries.
     pub library_folders: &'static [&'static str],
 }

@@ -30,6 +30,7 @@ pub static X86_64: Architecture = Architecture {
     syscall_wrapper_prefix: "__x64_sys_",
     // `TS_COMPAT` in `thread_info.status`.
     compat_syscall: TaskFlag { offset: 16, mask: 2 },
+    thread_pointer: "task_struct.thread.fsbase",
     library_folders: &[
         "/lib/x86_64-linux-gnu",
         "/usr/lib/x86_64-linux-gnu",

@@ -288,14 +288,12 @@ impl<'t> Line<'t> {
             }
             Some(Uprobe | Uretprobe) => {
                 let (path, offset) = self.place()?;
-                Event::Uprobe {
-                    address: UserAddress {
-                        path: std::path::Path::new(path).into(),
-                        offset,
-                        semaphore: 0,
-                    },
-                    returns,
-                }
+                let path = std::path::Path::new(path).into();
+                let usual = if returns { Moment::Return } else { Moment::Instruction };
+                let named =
+                    [Moment::Exit, Moment::Landing].into_iter().find(|it| self.eat(it.name()));
+                let address = UserAddress { path, offset, semaphore: 0, process: None };
+                Event::Uprobe { address, moment: named.unwrap_or(usual) }
             }
             Some(Fentry | Fexit) => {
                 Event::Trampoline { module: None, name: self.word().into(), btf_id: 0, returns }
@@ -406,7 +404,14 @@ impl Parser {
             let named = |runs: Runs| {
                 self.sites += 1;
                 let text = Arc::<str>::from(runs.to_string());
-                (runs, SiteNames { texts: [(); 4].map(|()| text.clone()), id: self.sites })
+                (
+                    runs,
+                    SiteNames {
+                        texts: std::array::from_fn(|_| text.clone()),
+                        id: self.sites,
+                        ..SiteNames::default()
+                    },
+                )
             };
             let sites: Vec<_> = header.sites()?.into_iter().map(named).collect();
             handlers.push(Handler {

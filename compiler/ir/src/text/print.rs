@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::{
     Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId,
-    Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Op, Order, PerfEvent,
-    Runs, SortBy, Statistics, Table, Terminator, Trigger, Turn, Type, Value,
+    Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Moment, Op, Order,
+    PerfEvent, Runs, SortBy, Statistics, Table, Terminator, Trigger, Turn, Type, Value,
 };
 
 /// Shows bytes as a string literal.
@@ -182,8 +182,12 @@ impl Display for Event {
             Event::Syscall { calls: Calls::One(number), .. } => write!(f, " {number}"),
             Event::Syscall { calls: Calls::All, .. } => f.write_str(" *"),
             Event::Syscall { calls: Calls::Others, .. } => f.write_str(" others"),
-            Event::Uprobe { address, .. } => {
-                write!(f, " {}+{:#x}", address.path.display(), address.offset)
+            Event::Uprobe { address, moment } => {
+                write!(f, " {}+{:#x}", address.path.display(), address.offset)?;
+                match moment {
+                    Moment::Exit | Moment::Landing => write!(f, " {}", moment.name()),
+                    Moment::Instruction | Moment::Return => Ok(()),
+                }
             }
             Event::Perf(PerfEvent::Timer { period }) => write!(f, " {}", period.as_nanos()),
             Event::Perf(_) | Event::Instant => Ok(()),

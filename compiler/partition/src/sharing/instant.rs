@@ -249,7 +249,7 @@ impl Instant {
         }
         builder.end(Terminator::Return(None));
         simplify(&mut function, module, Side::Kernel);
-        let site = (Runs::Kernel(Event::Instant), SiteNames { texts: Default::default(), id: 0 });
+        let site = (Runs::Kernel(Event::Instant), SiteNames::default());
         Handler::new(function, ProbeKind::Tracepoint, vec![site])
     }
 }

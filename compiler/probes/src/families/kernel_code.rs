@@ -229,6 +229,8 @@ fn attach(
                 function: hit.function,
                 module: part.name.clone(),
                 guard: None,
+                full_name: None,
+                tracking: None,
                 scope: VariableSource::Code(Arc::new(ProbedCode { image, address, position, as_declared })),
             }),
             Err(why) if hit.is_entry => found.skipped.push(format!("{}: {why}", hit.function)),

@@ -2,153 +2,262 @@
 
 use std::sync::Arc;
 
-use rtap_ir::{Event, UserAddress};
-use rtap_target::Image;
+use rtap_diagnostic::Diagnostic;
+use rtap_ir::Moment;
+use rtap_target::{Image, Spelling, demangle};
+use rustc_hash::FxHashSet;
 
 use super::Matches;
 use super::code::{CodeSearch, Hit};
 use super::programs::ProbedFile;
+use crate::calls::{Disassembly, Obstacle, Watch};
 use crate::pattern::Wildcard;
 use crate::point::{Point, quoted};
-use crate::site::{ProbedCode, VariableSource};
-use crate::{Found, Resolver, Runs, Site};
+use crate::site::{CallTracking, ProbedCode, VariableSource};
+use crate::{Found, Guard, Resolver, Site};
 
-/// The dynamic linker and the kernel jump to these. What a return probe would take for the return
-/// address, and replace, is something else.
-const NEVER_CALLED: [&str; 4] = ["_start", "_dl_start_user", "_dl_runtime_*", "__restore_rt"];
-/// These return twice or elsewhere, or depend on who called them, and a return probe breaks them. The
-/// C library has each under further names, which start with `_`.
-const RETURN_SENSITIVE: [&str; 8] =
-    ["setjmp", "sigsetjmp", "vfork", "libc_vfork", "getcontext", "swapcontext", "dlsym", "dlvsym"];
+/// The sites of one point, as they are found.
+struct Collector<'a> {
+    resolver: &'a Resolver<'a>,
+    point: &'a Point<'a>,
+    found: Found,
+    /// The first match that could have fired and cannot be probed, and how many there are.
+    unseen: Option<(String, usize)>,
+}
 
 impl ProbedFile {
-    pub(super) fn site(
-        &self,
-        address: u64,
-        semaphore: u64,
-        returns: bool,
-        point: Arc<str>,
-    ) -> Option<Site> {
-        let offset = self.elf.offset_of(address).filter(|_| self.elf.is_code(address))?;
-        let address = UserAddress { path: self.path.clone(), offset, semaphore };
-        Some(Site {
-            module: self.path.to_string_lossy().into(),
-            guard: self.guard.clone(),
-            ..Site::new(Runs::Kernel(Event::Uprobe { address, returns }), point)
-        })
+    fn tracking(&self, watch: Watch, language: &Option<Guard>) -> CallTracking {
+        let exit = |(address, moment, tail_calls)| Some((self.event(address, moment)?, tail_calls));
+        let helper = |(address, task)| Some((self.event(address, Moment::Instruction)?, task));
+        CallTracking {
+            language: language.clone(),
+            check: watch.check,
+            exits: watch.exits.into_iter().filter_map(exit).collect(),
+            helpers: watch.helpers.into_iter().filter_map(helper).collect(),
+            ..CallTracking::default()
+        }
     }
 
-    fn refuses_return(&self, function: &str) -> Option<&'static str> {
-        if self.elf.has_section(".gopclntab") {
-            Some("a return probe would crash a Go program, whose stacks move")
-        } else if NEVER_CALLED.iter().any(|name| Wildcard::new(name).matches(function)) {
-            Some("it is not called, so it has no return")
-        } else {
-            let plain = function.trim_start_matches('_').split('@').next().unwrap_or_default();
-            RETURN_SENSITIVE.contains(&plain).then_some("a return probe would break it")
+    /// `entry` is how the instruction is watched, and `returns` how the returns of its function are.
+    fn watching(
+        &self,
+        code: ProbedCode,
+        entry: CallTracking,
+        returns: Option<Watch>,
+        point: Arc<str>,
+    ) -> Option<Site> {
+        let (mut event, mut tracking) = (self.event(code.address, Moment::Instruction)?, entry);
+        if let Some(watch) = returns {
+            let returns = self.tracking(watch, &tracking.language);
+            let first = returns.exits.first()?.0.clone();
+            (event, tracking) =
+                (first, CallTracking { entry: Some((event, Arc::new(tracking))), ..returns });
         }
+        let (tracking, scope) = (Some(Arc::new(tracking)), VariableSource::Code(Arc::new(code)));
+        Some(Site { tracking, scope, ..self.site(event, point) })
     }
 }
 
 pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
-    let (pattern, programs) = (point.pattern()?, resolver.programs(point)?);
-    let (mut found, mut failure) = (Found::default(), None);
-    for program in &programs {
-        let image = Image::Program(program.path.clone());
-        let searched =
-            CodeSearch::new(resolver, point, &image, program.prefix.clone()).and_then(|search| {
-                search.run(pattern.as_ref(), &mut |hit| {
-                    attach(resolver, &search, program, hit, &mut found)
-                })?;
-                if found.is_empty() && failure.is_none() {
-                    Err(search.no_match(pattern.as_ref()))
-                } else {
-                    Ok(())
-                }
-            });
-        failure = failure.or(searched.err());
-    }
-    match failure {
-        Some(error) if found.is_empty() || programs.len() == 1 => Err(error),
-        _ => point.attachable(found),
-    }
-}
-
-fn attach(
-    resolver: &Resolver,
-    search: &CodeSearch,
-    program: &ProbedFile,
-    hit: Hit,
-    found: &mut Found,
-) {
-    let (returns, name) = (search.point.has("return"), &hit.function);
-    if hit.is_entry && search.symbols.at(hit.address).any(|symbol| symbol.indirect) {
-        let why = "it is an IFUNC, which only picks an implementation when the program starts";
-        let advice = format!("probe \"__{name}_*\", or the caller's .plt(\"{name}\")");
-        return found.skipped.push(format!("{name}: {why}; {advice}"));
-    }
-    let aliases = || search.symbols.at(hit.address).map(|symbol| symbol.name);
-    let refusal = || aliases().chain([&**name]).find_map(|name| program.refuses_return(name));
-    if returns && let Some(why) = refusal() {
-        return found.skipped.push(format!("{name}: {why}"));
-    }
-    let as_declared = hit.is_entry && hit.symbol.is_none_or(|symbol| !symbol.is_clone());
-    let (image, address, position) = (search.image.clone(), hit.address, hit.position);
-    let mut code = ProbedCode { image, address, position, as_declared };
-    if let (Ok(dwarf), Some(start)) = (&search.dwarf, position)
-        && hit.is_entry
-        && !returns
-        && resolver.needs_prologue(&code)
-        && let Ok(later) = dwarf.after_prologue(start)
-    {
-        code = ProbedCode {
-            address: later.address,
-            position: Some(later),
-            as_declared: false,
-            ..code
-        };
-    }
-    let site = program.site(code.address, 0, returns, hit.point);
-    found.sites.extend(site.map(|site| Site {
-        function: hit.function,
-        scope: VariableSource::Code(Arc::new(code)),
-        ..site
-    }));
+    let pattern = point.pattern()?;
+    resolver.search_programs(point, |programs| {
+        let (mut collector, mut failure) = (Collector::new(resolver, point), None);
+        for program in programs {
+            let image = Image::Program(program.path.clone());
+            let searched = CodeSearch::new(resolver, point, &image, program.prefix.clone())
+                .and_then(|search| {
+                    let disassembly = resolver
+                        .disassembly(&program.path)
+                        .map_err(|error| point.lacks("process", &error))?;
+                    let search = CodeSearch { code: Some(&disassembly.code), ..search };
+                    let mut hits = Vec::new();
+                    search.run(pattern.as_ref(), &mut |hit| hits.push(hit))?;
+                    for hit in collector.implementations(&disassembly, hits) {
+                        let name = hit.function.clone();
+                        let site = collector.site(&search, program, &disassembly, hit);
+                        collector.add(&name, site);
+                    }
+                    if collector.found.is_empty() && failure.is_none() {
+                        Err(search.no_match(pattern.as_ref()))
+                    } else {
+                        Ok(())
+                    }
+                });
+            failure = failure.or(searched.err());
+        }
+        match failure {
+            Some(error) if collector.found.is_empty() || programs.len() == 1 => Err(error),
+            _ => collector.finish(),
+        }
+    })
 }
 
 pub(super) fn stubs(resolver: &Resolver, point: &Point) -> Matches {
     let pattern = Wildcard::new(&point.string("plt").unwrap_or("*".into()));
-    let (returns, mut names, mut found) = (point.has("return"), Vec::new(), Found::default());
-    for program in resolver.programs(point)? {
-        for stub in program.elf.stubs().map_err(|error| point.lacks("process", &error))? {
-            if !pattern.matches(&stub.name) {
-                names.push(stub.name);
-            } else if let Some(why) = program.refuses_return(&stub.name).filter(|_| returns) {
-                found.skipped.push(format!("{}: {why}", stub.name));
-            } else {
-                let suffix = if returns { ".return" } else { "" };
+    let suffix = if point.has("return") { ".return" } else { "" };
+    resolver.search_programs(point, |programs| {
+        let (mut names, mut collector) = (Vec::new(), Collector::new(resolver, point));
+        for program in programs {
+            let lacks = |error| point.lacks("process", &error);
+            let disassembly = resolver.disassembly(&program.path).map_err(lacks)?;
+            for stub in program.elf.stubs().map_err(lacks)? {
+                if !pattern.matches(&stub.name) {
+                    names.push(stub.name);
+                    continue;
+                }
                 let text = format!("{}.plt({}){suffix}", program.prefix, quoted(&stub.name));
                 let (image, address) = (Image::Program(program.path.clone()), stub.address);
                 let code = ProbedCode { image, address, position: None, as_declared: false };
-                let scope = VariableSource::Code(Arc::new(code));
-                let site = program.site(address, 0, returns, text.into());
-                found.sites.extend(site.map(|site| Site {
-                    function: stub.name.into(),
-                    scope,
-                    ..site
-                }));
+                let returns = point
+                    .has("return")
+                    .then(|| disassembly.returns_to_callers(address, &stub.name))
+                    .transpose();
+                let site = returns.map(|returns| {
+                    program.watching(code, CallTracking::default(), returns, text.into())
+                });
+                collector.add(
+                    &stub.name,
+                    site.map(|site| {
+                        site.map(|site| Site { function: stub.name.as_str().into(), ..site })
+                    }),
+                );
             }
         }
+        if collector.found.is_empty() {
+            let error =
+                point.error("plt", format!("no linkage stub matches {}", quoted(pattern.text())));
+            let advice = "a static program has none, nor has one that is built with -fno-plt";
+            return Err(if names.is_empty() {
+                error.note(advice)
+            } else {
+                error.similar(pattern.text(), names)
+            });
+        }
+        collector.finish()
+    })
+}
+
+impl<'a> Collector<'a> {
+    fn new(resolver: &'a Resolver<'a>, point: &'a Point<'a>) -> Collector<'a> {
+        Collector { resolver, point, found: Found::default(), unseen: None }
     }
-    if found.is_empty() {
-        let error =
-            point.error("plt", format!("no linkage stub matches {}", quoted(pattern.text())));
-        let advice = "a static program has none, nor has one that is built with -fno-plt";
-        return Err(if names.is_empty() {
-            error.note(advice)
+
+    fn add(&mut self, name: &str, site: Result<Option<Site>, Obstacle>) {
+        let obstacle = match site {
+            Ok(site) => return self.found.sites.extend(site),
+            Err(obstacle) => obstacle,
+        };
+        let text = format!("{name}: {obstacle}");
+        if obstacle != Obstacle::NeverCalled {
+            self.unseen.get_or_insert((text.clone(), 0)).1 += 1;
+        }
+        self.found.skipped.push(text);
+    }
+
+    fn finish(mut self) -> Matches {
+        if let Some((first, count)) = self.unseen.filter(|_| !self.point.needs.listing) {
+            let all = count + self.found.sites.len();
+            let warning = Diagnostic::warning(format!("{count} of {all} matches cannot be probed"))
+                .at(self.point.written.span)
+                .note(first);
+            self.found.warnings.push(if count > 1 {
+                warning.note("-v names them all")
+            } else {
+                warning
+            });
+        }
+        self.point.attachable(self.found)
+    }
+
+    /// Puts in place of each IFUNC the functions that it may pick, unless they match already.
+    fn implementations<'h>(
+        &mut self,
+        disassembly: &'h Disassembly,
+        hits: Vec<Hit<'h>>,
+    ) -> Vec<Hit<'h>> {
+        let symbols = disassembly.code.symbols();
+        let is_indirect = |hit: &Hit| {
+            hit.is_entry
+                && symbols.at(hit.address).any(|it| {
+                    it.indirect
+                        && (it.source_name() == &*hit.function
+                            || it.demangled().as_deref() == Some(&*hit.function))
+                })
+        };
+        let (indirect, mut hits): (Vec<_>, Vec<_>) = hits.into_iter().partition(is_indirect);
+        let mut taken: FxHashSet<u64> = hits.iter().map(|hit| hit.address).collect();
+        for hit in indirect {
+            match disassembly.implementations(hit.address) {
+                Ok(all) => hits.extend(
+                    all.into_iter().filter(|&address| taken.insert(address)).map(|address| Hit {
+                        function: hit.function.clone(),
+                        linkage_name: None,
+                        point: hit.point.clone(),
+                        address,
+                        position: None,
+                        symbol: symbols.function_around(address),
+                        is_entry: true,
+                    }),
+                ),
+                Err(obstacle) => self.add(&hit.function, Err(obstacle)),
+            }
+        }
+        hits
+    }
+
+    fn site(
+        &self,
+        search: &CodeSearch,
+        program: &ProbedFile,
+        disassembly: &Disassembly,
+        hit: Hit,
+    ) -> Result<Option<Site>, Obstacle> {
+        let (returns, start) = (self.point.has("return"), hit.address);
+        let as_declared = hit.is_entry && hit.symbol.is_none_or(|symbol| !symbol.is_clone());
+        let mut code = ProbedCode {
+            image: search.image.clone(),
+            address: start,
+            position: hit.position,
+            as_declared,
+        };
+        let mut frame = 0;
+        if let (Ok(dwarf), Some(position)) = (&search.dwarf, hit.position)
+            && hit.is_entry
+            && !returns
+            && self.resolver.needs_prologue(&code)
+            && let Ok(later) = dwarf.after_prologue(position)
+        {
+            frame = disassembly.frame(later.address);
+            code = ProbedCode {
+                address: later.address,
+                position: Some(later),
+                as_declared: false,
+                ..code
+            };
+        }
+        let mut watch = Watch::default();
+        if hit.is_entry {
+            (code.address, watch) = disassembly.calls(code.address)?;
         } else {
-            error.similar(pattern.text(), names)
-        });
+            code.address = disassembly.stand_in(code.address)?;
+        }
+        let returns =
+            returns.then(|| disassembly.returns(start, code.address, &hit.function)).transpose()?;
+        let entry = CallTracking { frame, ..program.tracking(watch, &disassembly.language(start)) };
+        let is_inlined = hit.position.is_some_and(|position| position.is_inlined());
+        // A static C++ function has its scopes only in its symbol.
+        let own =
+            hit.symbol.filter(|_| !is_inlined && hit.position.is_some()).map(|symbol| symbol.name);
+        let full_name = hit
+            .linkage_name
+            .as_deref()
+            .or(own)
+            .and_then(|name| demangle(name, Spelling::Source))
+            .map(Arc::from);
+        Ok(program.watching(code, entry, returns, hit.point).map(|site| Site {
+            function: hit.function,
+            full_name,
+            ..site
+        }))
     }
-    point.attachable(found)
 }

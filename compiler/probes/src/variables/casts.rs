@@ -14,33 +14,60 @@ const NOT_AS_IN_KERNEL: [&str; 7] =
 /// The folders of headers that are the kernel's, unless the site is in userspace.
 const KERNEL_HEADERS: [&str; 4] = ["<linux/", "<net/", "<asm/", "<uapi/"];
 
-/// The site's image, whether the site is in userspace, the type and the list of modules.
-pub(super) type CastKey = (Image, bool, String, Option<String>);
+/// The headers that describe the kernel's interface and the C library, by their folders or their names.
+/// A type from any other has nothing to do with one of theirs that has its name.
+const SYSTEM_HEADERS: &str = "\
+    linux asm asm-generic uapi sys bits net netinet netpacket arpa rpc scsi sound drm \
+    aio.h dirent.h dlfcn.h elf.h fcntl.h glob.h grp.h ifaddrs.h inttypes.h link.h locale.h malloc.h mntent.h \
+    mqueue.h netdb.h poll.h pthread.h pwd.h regex.h resolv.h sched.h semaphore.h setjmp.h signal.h spawn.h \
+    stddef.h stdint.h stdio.h stdlib.h string.h termios.h time.h ucontext.h unistd.h utime.h utmp.h wchar.h";
+
+/// The site's image, whether the site is in userspace, the type, the list of modules and the member.
+pub(super) type CastKey = (Image, bool, String, Option<String>, Option<String>);
+
+/// Whether each header in a text such as `<sys/types.h><time.h>` is one of the system's.
+fn are_system_headers(text: &str) -> bool {
+    let mut headers = text.split(['<', '>']).filter(|header| !header.is_empty());
+    headers.all(|header| {
+        SYSTEM_HEADERS.split(' ').any(|known| header.split('/').next() == Some(known))
+    })
+}
 
 /// An image to look in, and the memory that a type found there describes.
 type TypeSource = (Image, Space);
 
 impl Resolver<'_> {
     /// `Operand(0)` as a pointer to `ty`. `module` is a list, joined by `:`, of modules, programs and
-    /// headers.
+    /// headers. `member` is the one that is read first, which may tell two types of one name apart.
     pub fn cast(
         &self,
         site: Option<&Site>,
         ty: &str,
         module: Option<&str>,
+        member: Option<&str>,
     ) -> Result<Object, Diagnostic> {
         let site_image = site.map_or(Image::Kernel, Site::image);
         let in_user = matches!(site_image, Image::Program(_))
             || site.is_some_and(|site| matches!(site.scope, VariableSource::Syscall { .. }));
-        let key = (site_image.clone(), in_user, ty.to_owned(), module.map(str::to_owned));
+        let key = (
+            site_image.clone(),
+            in_user,
+            ty.to_owned(),
+            module.map(str::to_owned),
+            member.map(str::to_owned),
+        );
         self.known.casts.get(&key, || {
             let written = CTypeName::parse(ty);
             let (mut failure, mut searched) = (None, Vec::new());
             for name in module.unwrap_or_default().split(':') {
                 let sources = self.sources(name, &site_image, in_user, &written);
+                if name.starts_with('<') && !are_system_headers(name) {
+                    let advice = "build the program with -g, and name it: @cast(p, \"type\", \"/path/to/program\")";
+                    failure = failure.or(Some(Diagnostic::error(format!("rtap reads no header, such as {name}")).note(advice)));
+                }
                 failure = failure.or(sources.as_ref().err().cloned());
                 for (image, space) in sources.unwrap_or_default() {
-                    match self.find(&image, space, &written) {
+                    match self.find(&image, space, &written, member) {
                         Ok(Some(ty)) => return Ok(self.typed(&TypeRef { ty, image, space })),
                         Ok(None) => searched.push(image),
                         Err(error) => _ = failure.get_or_insert(error),
@@ -81,6 +108,8 @@ impl Resolver<'_> {
             });
             let modules = likely.map(|module| (Image::Module(module.name.clone()), Space::Kernel));
             Ok(kernel(Space::Kernel).chain(modules).collect())
+        } else if name.starts_with('<') && !are_system_headers(name) {
+            Ok(program.into_iter().collect())
         } else if name.starts_with('<') {
             let shared =
                 kernel(Space::User).filter(|_| !NOT_AS_IN_KERNEL.contains(&&*written.name));
@@ -115,7 +144,13 @@ impl Resolver<'_> {
     }
 
     /// The type of the pointer.
-    fn find(&self, image: &Image, space: Space, written: &CTypeName) -> Resolved<Option<Type>> {
+    fn find(
+        &self,
+        image: &Image,
+        space: Space,
+        written: &CTypeName,
+        member: Option<&str>,
+    ) -> Resolved<Option<Type>> {
         // The kernel has renamed the types of its interface that the C library also has.
         let renamed = space == Space::User && space_of(image) == Space::Kernel;
         let prefixes: &[&str] = if renamed { &["", "__kernel_", "__kernel_old_"] } else { &[""] };
@@ -125,8 +160,30 @@ impl Resolver<'_> {
                 base = self.named_type(image, written.tag, &format!("{prefix}{}", written.name))?;
             }
         }
-        let Some(ty) = base.map(|base| written.around(base)) else { return Ok(None) };
+        let Some(base) = base else { return Ok(None) };
+        let ty = written.around(self.among_namesakes(image, base, member)?);
         Ok(Some(if matches!(ty.bare()?.1, Shape::Pointer(_)) { ty } else { ty.pointer() }))
+    }
+
+    /// Two files of the kernel may each have a struct of one name.
+    fn among_namesakes(&self, image: &Image, first: Type, member: Option<&str>) -> Resolved<Type> {
+        let (Shape::Record { tag, name, .. }, Ok(btf), Some(member)) =
+            (first.shape()?, self.target.btf(image), member)
+        else {
+            return Ok(first);
+        };
+        let mut candidates = Vec::new();
+        for ty in btf.named(tag, &name) {
+            let found = self.find_member(&ty, |it| it.name == member)?;
+            candidates.extend(found.map(|it| (ty, (it.bit_offset, it.bits, it.ty.to_string()))));
+        }
+        if candidates.iter().any(|(_, place)| *place != candidates[0].1) {
+            let error = Diagnostic::error(format!(
+                "{image} has several types `{first}`, and `{member}` is not alike in them"
+            ));
+            return Err(error.note("reach it from a `$variable`, whose type is known"));
+        }
+        Ok(candidates.into_iter().next().map_or(first, |(ty, _)| ty))
     }
 
     /// BTF has every type that the kernel's DWARF has, and is far quicker to search.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
-use rtap_target::dwarf::{Language, Position, Unavailable, Variable};
+use rtap_target::dwarf::{Convention, Language, Position, Scope, Unavailable, Variable};
 use rtap_target::{BtfKind, BtfTypes, Dwarf, Image, Mark, Prototype, Shape, Type};
 
 use super::architecture::conventions;
@@ -132,9 +132,21 @@ impl Resolver<'_> {
         let mut frame = VariableFrame::new(Vec::new(), space_of(&code.image));
         let mut parameters: Vec<_> =
             scope.parameters.iter().map(|p| slot(p, Role::Parameter)).collect();
+        let types: Vec<_> = scope.parameters.iter().map(|parameter| &parameter.ty).collect();
+        let usual = (conventions.parameters)(&types, &scope.result, scope.language);
+        // GCC does not say that a function is `ms_abi`. It shows in parameters that would come in
+        // registers, and are to be kept among the caller's arguments.
+        let is_homed = |(slot, usual): (&FrameSlot, &Result<_, _>)| {
+            matches!((&slot.place, usual), (Ok(place @ ObjectPlace::Memory(at)), Ok(ObjectPlace::Pieces(_)))
+                if at.uses_registers() && place.holds_at_entry(architecture, true) && !place.holds_at_entry(architecture, false))
+        };
+        let is_foreign = scope.convention == Convention::Other
+            || (scope.exact_at_entry
+                && code.as_declared
+                && parameters.iter().zip(&usual).any(is_homed));
         let is_stale = |slot: &FrameSlot| {
             let is_late = slot.variable.as_ref().is_some_and(|it| dwarf.is_in_finished_frame(it));
-            let believes_stack = scope.exact_at_entry && !is_late;
+            let believes_stack = scope.exact_at_entry && !is_late && !is_foreign;
             slot.place
                 .as_ref()
                 .is_ok_and(|place| !place.holds_at_entry(architecture, believes_stack))
@@ -145,13 +157,8 @@ impl Resolver<'_> {
             && parameters.iter().any(|slot| slot.place.is_err() || is_stale(slot))
         {
             let unoptimised = parameters.iter().all(is_stale);
-            let mut passed = Vec::new();
-            if code.as_declared && (scope.conventional || unoptimised) {
-                let types: Vec<_> =
-                    scope.parameters.iter().map(|parameter| &parameter.ty).collect();
-                passed = (conventions.parameters)(&types, &scope.result, scope.language);
-            }
-            let mut passed = passed.into_iter();
+            let is_usual = code.as_declared && !is_foreign && (scope.conventional || unoptimised);
+            let mut passed = usual.into_iter().filter(|_| is_usual);
             for slot in &mut parameters {
                 let passed = passed.next().unwrap_or(Err(Unavailable::TooComplex));
                 frame.needs_prologue |= is_stale(slot) && passed.is_err();
@@ -163,10 +170,11 @@ impl Resolver<'_> {
         let mut locals: Vec<_> =
             scope.locals.iter().map(|local| slot(local, Role::Local)).collect();
         if returns {
-            frame.slots.extend(FrameSlot::result(
-                &scope.result,
-                (conventions.result)(&scope.result, scope.language),
-            ));
+            let place = match self.has_dropped_result(dwarf, code, position, &scope) {
+                true => Err(Unavailable::Dropped),
+                false => (conventions.result)(&scope.result, scope.language),
+            };
+            frame.slots.extend(FrameSlot::result(&scope.result, place));
             // Only a static local outlives the call.
             locals.retain(
                 |local| matches!(&local.place, Ok(ObjectPlace::Memory(at)) if !at.uses_registers()),
@@ -176,6 +184,30 @@ impl Resolver<'_> {
             .slots
             .extend(parameters.into_iter().filter(|slot| !slot.name.is_empty()).chain(locals));
         Ok(frame)
+    }
+
+    /// GCC renames a function whose signature it has changed, and LLVM may mark it. Neither says how.
+    fn has_dropped_result(
+        &self,
+        dwarf: &Arc<Dwarf>,
+        code: &ProbedCode,
+        position: Position,
+        scope: &Scope,
+    ) -> bool {
+        let is_marked = scope.convention == Convention::Changed;
+        let Image::Program(path) = &code.image else { return is_marked };
+        let gives_result = |address| {
+            let caller = dwarf
+                .function_at(address, false)
+                .ok()
+                .flatten()
+                .and_then(|it| dwarf.scope(it.position).ok());
+            caller.is_none_or(|caller| !matches!(caller.result.bare(), Ok((_, Shape::Void))))
+        };
+        (is_marked || !code.as_declared || (!scope.conventional && scope.is_optimised))
+            && self
+                .disassembly(path)
+                .is_ok_and(|it| it.is_result_ignored(position.address, &gives_result))
     }
 
     /// The variables of a function that DWARF does not describe.

@@ -53,6 +53,10 @@ impl Resolver<'_> {
     fn explain(&self, site: &Site, slot: &FrameSlot, why: Unavailable) -> Diagnostic {
         let error = Diagnostic::error(format!("`${}` {why} at {}", slot.name, site.point));
         let VariableSource::Code(code) = &site.scope else { return error };
+        if why == Unavailable::Dropped {
+            return error
+                .note("probe the statement that computes it, or build with -fno-ipa-sra or -O0");
+        }
         let ProbedCode { image, position, .. } = &**code;
         let (Some(position), Some(variable)) = (position, &slot.variable) else { return error };
         let advice =

@@ -107,8 +107,20 @@ impl Object {
         if !(1..=64).contains(&bits) {
             return Err(Diagnostic::error(format!("a `{}` does not fit in a long", self.ty)));
         }
-        let value = self.place.read(self.ty.space, self.offset, bits as u32, signed);
+        let value = match self.ty.ty.is_big_endian() {
+            true if self.bits.is_some() => Err(Unavailable::TooComplex),
+            true => self.read_reversed(size).map(|value| value.field(0, bits as u32, signed)),
+            false => self.place.read(self.ty.space, self.offset, bits as u32, signed),
+        };
         value.map_err(|why| self.unavailable(why))
+    }
+
+    fn read_reversed(&self, size: u64) -> Result<Expr, Unavailable> {
+        (0..size).try_fold(Expr::Const(0), |higher, nth| {
+            let byte =
+                self.place.read(self.ty.space, self.offset.wrapping_add(8 * nth), 8, false)?;
+            Ok(higher.with(BinaryOp::Shl, 8).binary(BinaryOp::Or, byte))
+        })
     }
 
     /// Its value, if it is a pointer.
@@ -177,7 +189,7 @@ impl Resolver<'_> {
     }
 
     /// The members that have names, with those of anonymous members and base classes after them.
-    fn find_member(
+    pub(super) fn find_member(
         &self,
         record: &Type,
         mut wanted: impl FnMut(&Member) -> bool,
@@ -261,7 +273,7 @@ impl Resolver<'_> {
         }
         let target = match target.bare()?.1 {
             // Units agree on a base type, though each has its own entry for it.
-            shape @ Shape::Integer { .. } => shape.into(),
+            shape @ Shape::Integer { .. } if !target.is_big_endian() => shape.into(),
             Shape::Record { .. } if !matches!(from.image, Image::Program(_)) => {
                 self.definition(&from.image, target).bare()?.0
             }

@@ -2,7 +2,7 @@
 
 use rtap_ir::{Architecture, BinaryOp, KernelAddress};
 use rtap_target::dwarf::{Formula, Location, Unavailable};
-use rtap_target::{Image, Target};
+use rtap_target::{Image, POINTER_SIZE, Target, ThreadBlock};
 
 use super::space_of;
 use crate::site::address_of;
@@ -159,10 +159,40 @@ impl Loader<'_> {
         }
     }
 
+    /// Where the current thread has this image's thread-local variables.
+    fn thread_block(&self) -> Result<Expr, Unavailable> {
+        let Image::Program(path) = self.image else { return Err(Unavailable::ThreadLocal) };
+        let member = self
+            .target
+            .btf(&Image::Kernel)
+            .ok()
+            .and_then(|btf| btf.offset_of(self.target.architecture().thread_pointer));
+        let block = self.target.program(path).ok().and_then(|elf| elf.thread_block());
+        let (member, block) = member.zip(block).ok_or(Unavailable::ThreadLocal)?;
+        let pointer =
+            Expr::read(Space::Kernel, POINTER_SIZE, Expr::CurrentTask.plus(member.into()));
+        let word = |address| Expr::read(Space::User, POINTER_SIZE, address);
+        Ok(match block {
+            ThreadBlock::Fixed(distance) => pointer.plus(distance),
+            ThreadBlock::Beside { slot, offset } => {
+                pointer.binary(BinaryOp::Add, word(self.address(slot)?)).plus(offset.wrapping_neg())
+            }
+            // The table is the thread's second word, and has two words for each file.
+            ThreadBlock::Numbered { slot } => {
+                let row =
+                    word(self.address(slot)?).with(BinaryOp::Mul, 2 * i64::from(POINTER_SIZE));
+                word(word(pointer.plus(POINTER_SIZE.into())).binary(BinaryOp::Add, row))
+            }
+        })
+    }
+
     fn expr(&self, term: &Formula) -> Result<Expr, Unavailable> {
         Ok(match term {
             Formula::Const(number) => Expr::Const(*number),
             Formula::Address(linked) => self.address(*linked)?,
+            Formula::ThreadLocal(offset) => {
+                self.thread_block()?.binary(BinaryOp::Add, self.expr(offset)?)
+            }
             Formula::Register(register) => Expr::Register(*register),
             Formula::Read(size, address) => {
                 Expr::read(space_of(self.image), *size, self.expr(address)?)

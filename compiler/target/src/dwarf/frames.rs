@@ -8,6 +8,9 @@ use super::{Dwarf, Linking};
 use crate::Elf;
 use rtap_images::bytes::Bytes;
 
+/// No real file has more functions.
+const MOST_ENTRIES: usize = 4 << 20;
+
 pub(super) struct FrameTable {
     section: FrameSection,
     bases: BaseAddresses,
@@ -48,6 +51,7 @@ fn index<S: UnwindSection<Bytes>>(section: &S, bases: &BaseAddresses) -> Vec<(Ra
     let (mut rest, mut entries) = (section.entries(bases), Vec::new());
     while let Ok(Some(entry)) = rest.next() {
         if let CieOrFde::Fde(partial) = entry
+            && entries.len() < MOST_ENTRIES
             && let Ok(entry) = partial.parse(S::cie_from_offset)
         {
             entries.push((entry.initial_address()..entry.end_address(), entry.offset()));

@@ -19,6 +19,8 @@ pub enum Formula {
     Const(i64),
     /// An address as the image is linked.
     Address(u64),
+    /// The address of what lies at an offset among the image's thread-local variables.
+    ThreadLocal(Box<Formula>),
     Register(Register),
     /// So many bytes of memory.
     Read(u8, Box<Formula>),
@@ -45,8 +47,10 @@ pub enum Unavailable {
     OptimisedOut,
     #[error("is in a floating-point or vector register, which eBPF cannot read")]
     VectorRegister,
-    #[error("is thread-local, which rtap cannot read")]
+    #[error("is thread-local, and its file does not say where a thread keeps it")]
     ThreadLocal,
+    #[error("has been dropped by the optimiser, as no caller uses it,")]
+    Dropped,
     #[error("has a location that rtap cannot compute")]
     TooComplex,
     #[error("has corrupt debuginfo")]
@@ -72,7 +76,7 @@ impl Formula {
 
     fn size(&self) -> usize {
         match self {
-            Formula::Read(_, address) => 1 + address.size(),
+            Formula::Read(_, inner) | Formula::ThreadLocal(inner) => 1 + inner.size(),
             Formula::Binary(_, left, right) => 1 + left.size() + right.size(),
             _ => 1,
         }
@@ -336,7 +340,7 @@ impl Evaluator<'_> {
             Operation::EntryValue { .. }
             | Operation::ParameterRef { .. }
             | Operation::ImplicitPointer { .. } => return Err(Unavailable::OptimisedOut),
-            Operation::TLS => return Err(Unavailable::ThreadLocal),
+            Operation::TLS => Formula::ThreadLocal(Box::new(pop()?)),
             Operation::PlusConstant { value } => pop()?.with(Add, value as i64),
             Operation::Neg => pop()?.with(Mul, -1),
             Operation::Not => pop()?.with(Xor, -1),

@@ -17,7 +17,7 @@ use gimli::{AttributeValue, DebugInfoOffset, DwAt, UnitOffset, constants as dw};
 pub use functions::{Declaration, Instance, Query};
 pub use lines::Statement;
 pub use location::{Formula, Location, LocationPiece, Unavailable};
-pub use variables::{Language, Position, Scope, Variable};
+pub use variables::{Convention, Language, Position, Scope, Variable};
 
 use crate::memo::Memo;
 use crate::{Elf, Error, Result};

@@ -21,6 +21,11 @@ impl Dwarf {
         self.checked(self.node(die).and_then(|node| self.shape_of(&node)))
     }
 
+    pub(crate) fn is_big_endian(&self, die: Die) -> bool {
+        self.node(die)
+            .is_ok_and(|node| node.number(dw::DW_AT_endianity) == Some(dw::DW_END_big.0.into()))
+    }
+
     fn shape_of(self: &Arc<Dwarf>, node: &UnitEntry) -> Parsed<Shape> {
         let name = node.string(dw::DW_AT_name).unwrap_or_default();
         let (ty, size) = (self.type_of(node)?, node.number(dw::DW_AT_byte_size));

@@ -28,6 +28,16 @@ pub enum Language {
     Other,
 }
 
+/// What the debuginfo says of the way in which a function is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Convention {
+    Usual,
+    /// The optimiser has taken away a parameter or the result.
+    Changed,
+    /// Such as that of Windows.
+    Other,
+}
+
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: String,
@@ -50,6 +60,9 @@ pub struct Scope {
     /// Whether a location on the stack holds before the prologue has run. LLVM's are relative to the
     /// stack pointer as it is afterwards.
     pub exact_at_entry: bool,
+    pub convention: Convention,
+    /// Clang describes a function's calls only if it optimises.
+    pub is_optimised: bool,
 }
 
 impl Position {
@@ -110,9 +123,24 @@ impl Dwarf {
         let declared: Vec<UnitEntry> =
             origin.iter().filter_map(concrete).chain(added.cloned()).collect();
 
-        let (mut parameters, mut locals) = (Vec::new(), Vec::new());
+        let (mut parameters, mut locals, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        // Go lists its results among the parameters.
+        let is_result = |node: &UnitEntry| {
+            let marked = self.lineage(node.clone()).ok().and_then(|it| {
+                it.having(dw::DW_AT_variable_parameter)
+                    .entry
+                    .attr_value(dw::DW_AT_variable_parameter)
+            });
+            marked == Some(super::Attribute::Flag(true))
+        };
+        let root = function.own().unit.root()?;
         for node in declared {
             match node.entry.tag {
+                dw::DW_TAG_formal_parameter
+                    if Language::of(&root) == Language::Go && is_result(&node) =>
+                {
+                    results.extend(self.variable(node)?)
+                }
                 dw::DW_TAG_formal_parameter => parameters.extend(self.variable(node)?),
                 dw::DW_TAG_GNU_formal_parameter_pack => {
                     for node in node.children()? {
@@ -130,17 +158,31 @@ impl Dwarf {
             let inner: Parsed<Vec<_>> = variables.map(|node| self.variable(node.clone())).collect();
             locals.splice(..0, inner?.into_iter().flatten());
         }
+        locals.extend(results.iter().filter(|it| !it.name.starts_with('~')).cloned());
         locals.retain(|local| !local.name.is_empty());
 
-        let root = function.own().unit.root()?;
         let by_gcc = root.string(dw::DW_AT_producer).is_some_and(|name| name.starts_with("GNU"));
         let external = function.having(dw::DW_AT_external).entry.has_attr(dw::DW_AT_external);
         Ok(Scope {
             parameters,
             locals,
-            result: self.type_of(function.having(dw::DW_AT_type))?,
+            result: results.first().map_or_else(
+                || self.type_of(function.having(dw::DW_AT_type)),
+                |first| Ok(first.ty.clone()),
+            )?,
+            convention: match function
+                .number(dw::DW_AT_calling_convention)
+                .map(|it| gimli::DwCc(it as u8))
+            {
+                None | Some(dw::DW_CC_normal | dw::DW_CC_program) => Convention::Usual,
+                Some(dw::DW_CC_nocall) => Convention::Changed,
+                Some(_) => Convention::Other,
+            },
             language: Language::of(&root),
             exact_at_entry: by_gcc,
+            is_optimised: [dw::DW_AT_call_all_calls, dw::DW_AT_GNU_all_call_sites]
+                .iter()
+                .any(|&name| function.own().entry.has_attr(name)),
             conventional: by_gcc
                 || (external && matches!(Language::of(&root), Language::C | Language::Cxx)),
         })

@@ -1,7 +1,9 @@
 //! What gives the script work while tracing, and the loop that serves each in turn.
 
+mod hotplug;
 mod records;
 mod timers;
+mod unmapped;
 mod updates;
 
 use std::os::fd::BorrowedFd;
@@ -11,6 +13,7 @@ use rtap_ir::{MapRole, Program};
 
 use super::endings::Endings;
 use super::script::Script;
+use super::targets::Targets;
 use crate::Error;
 use crate::load::Maps;
 
@@ -45,6 +48,7 @@ pub(super) trait Source {
 pub(super) fn open(
     program: &Program,
     maps: Option<&Maps>,
+    targets: &Targets,
     script: &mut Script<'_>,
 ) -> Result<Vec<Box<dyn Source>>, Error> {
     let mut sources: Vec<Box<dyn Source>> = vec![Box::new(timers::Timers::new(program))];
@@ -56,6 +60,8 @@ pub(super) fn open(
     if maps.is_some_and(|maps| maps.get(MapRole::Updates).is_some()) {
         sources.push(Box::new(updates::Updates::new()));
     }
+    sources.extend(hotplug::Hotplug::open(program).map(|it| Box::new(it) as _));
+    sources.extend(unmapped::Unmapped::open(program, targets).map(|it| Box::new(it) as _));
     Ok(sources)
 }
 

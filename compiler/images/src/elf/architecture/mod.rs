@@ -19,6 +19,14 @@ pub(super) struct ElfConventions {
     pub stub_size: fn(u64) -> usize,
     /// The addresses of the words that a stub may jump through, given its code and its address.
     pub stub_slots: fn(&[u8], u64) -> Vec<u64>,
+    /// The instructions of some code at an address, up to the first that is not one.
+    pub decode: fn(&[u8], u64) -> Vec<crate::Instruction>,
+    /// Of the first instruction of some code.
+    pub result_use: fn(&[u8]) -> crate::ResultUse,
+    /// The relocations for a thread-local variable's offset from the thread pointer, and for the
+    /// number of its file.
+    pub thread_offset_relocation: u32,
+    pub thread_module_relocation: u32,
 }
 
 pub(super) static KNOWN: [&ElfConventions; 1] = [&x86_64::CONVENTIONS];

@@ -1,9 +1,14 @@
 //! What is particular to the ELF files of x86-64.
 
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
 use object::elf;
 use rtap_ir::x86_64::X86_64;
 
 use super::ElfConventions;
+use crate::{Condition, Destination, Flow, Instruction, ResultUse};
 
 pub(super) static CONVENTIONS: ElfConventions = ElfConventions {
     architecture: &X86_64,
@@ -12,6 +17,10 @@ pub(super) static CONVENTIONS: ElfConventions = ElfConventions {
     absolute_relocation_size,
     stub_size,
     stub_slots,
+    decode,
+    result_use,
+    thread_offset_relocation: elf::R_X86_64_TPOFF64,
+    thread_module_relocation: elf::R_X86_64_DTPMOD64,
 };
 
 fn absolute_relocation_size(kind: u32) -> Option<usize> {
@@ -36,6 +45,129 @@ fn stub_slots(code: &[u8], address: u64) -> Vec<u64> {
         Some(address.wrapping_add((at + JUMP_SIZE) as u64).wrapping_add_signed(distance.into()))
     };
     code.windows(JUMP_SIZE).enumerate().filter_map(slot).collect()
+}
+
+fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
+    let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
+    let all: Vec<_> = decoder.into_iter().take_while(|it| !it.is_invalid()).collect();
+    let describe = |(nth, it): (usize, &iced_x86::Instruction)| {
+        let names_memory = it.op_kinds().any(|kind| kind == OpKind::Memory);
+        let dwarf_number = [(Register::RSP, 7), (Register::RBP, 6)]
+            .into_iter()
+            .find(|known| known.0 == it.memory_base());
+        let sets =
+            matches!(it.mnemonic(), Mnemonic::Mov | Mnemonic::Xchg | Mnemonic::Pop | Mnemonic::Lea);
+        Instruction {
+            address: it.ip(),
+            next: it.next_ip(),
+            flow: flow(it, &all[nth.saturating_sub(6)..nth]),
+            takes_probe: takes_probe(it, &code[it.ip().wrapping_sub(address) as usize..]),
+            is_invisible: is_invisible(it),
+            refers_to: match it.mnemonic() {
+                Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
+                Mnemonic::Mov => it.try_immediate(1).ok(),
+                _ => None,
+            },
+            names_other_memory: names_memory
+                && dwarf_number.is_none()
+                && it.mnemonic() != Mnemonic::Lea,
+            memory: dwarf_number
+                .filter(|_| names_memory && it.memory_index() == Register::None)
+                .map(|(_, number)| (number, it.memory_displacement64() as i64)),
+            loads_stack_pointer: sets
+                && it.op0_register() == Register::RSP
+                && it.memory_base() != Register::RSP,
+        }
+    };
+    all.iter().enumerate().map(describe).collect()
+}
+
+fn flow(it: &iced_x86::Instruction, before: &[iced_x86::Instruction]) -> Flow {
+    let indirect = || {
+        if it.is_ip_rel_memory_operand() {
+            Destination::Slot(it.ip_rel_memory_address())
+        } else {
+            Destination::Computed
+        }
+    };
+    match it.flow_control() {
+        _ if it.mnemonic() == Mnemonic::Nop => Flow::Idle,
+        _ if it.mnemonic() == Mnemonic::Hlt => Flow::Stop,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Call if it.is_call_near() => {
+            Flow::Call(Destination::Direct(it.near_branch_target()))
+        }
+        FlowControl::IndirectCall => Flow::Call(indirect()),
+        FlowControl::UnconditionalBranch => {
+            Flow::Jump(Destination::Direct(it.near_branch_target()), Condition::ALWAYS)
+        }
+        // The conditions are in the order of their encodings, after one for none.
+        FlowControl::ConditionalBranch => {
+            let condition =
+                (it.condition_code() as u8).checked_sub(1).map_or(Condition::ALWAYS, Condition);
+            Flow::Jump(Destination::Direct(it.near_branch_target()), condition)
+        }
+        FlowControl::IndirectBranch if is_switch(it, before) => {
+            Flow::Jump(Destination::Table, Condition::ALWAYS)
+        }
+        FlowControl::IndirectBranch => Flow::Jump(indirect(), Condition::ALWAYS),
+        FlowControl::Interrupt | FlowControl::Exception => Flow::Stop,
+        _ => Flow::Next,
+    }
+}
+
+/// Position-independent code adds an entry of its table to the table's address. Other code jumps through
+/// a table, as it may also do to call a function: only a mark that asks for no landing pad tells then.
+fn is_switch(jump: &iced_x86::Instruction, before: &[iced_x86::Instruction]) -> bool {
+    let sets_it = |it: &&iced_x86::Instruction| it.op0_register() == jump.op0_register();
+    let is_sum = jump.op0_kind() == OpKind::Register
+        && before
+            .iter()
+            .rfind(sets_it)
+            .is_some_and(|it| it.mnemonic() == Mnemonic::Add && it.op1_kind() == OpKind::Register);
+    is_sum || jump.segment_prefix() == Register::DS
+}
+
+/// It writes only a vector or mask register, which eBPF cannot read.
+fn is_invisible(it: &iced_x86::Instruction) -> bool {
+    let written = it.op0_register();
+    it.mnemonic() == Mnemonic::Vzeroupper
+        || ((written.is_vector_register() || written.is_k()) && it.rflags_modified() == 0)
+}
+
+fn result_use(code: &[u8]) -> ResultUse {
+    let (instruction, mut factory) =
+        (Decoder::new(64, code, DecoderOptions::NONE).decode(), InstructionInfoFactory::new());
+    let uses = factory
+        .info(&instruction)
+        .used_registers()
+        .iter()
+        .filter(|it| it.register().full_register() == Register::RAX);
+    let accesses: Vec<OpAccess> = uses.map(|it| it.access()).collect();
+    match accesses.iter().all(|&access| access == OpAccess::Write) {
+        true if accesses.is_empty() => ResultUse::Keeps,
+        true => ResultUse::Overwrites,
+        false => ResultUse::Reads,
+    }
+}
+
+/// The kernel takes the opcode of a vector instruction for that of a plain one. It then refuses it, or
+/// runs it as a jump or the like, which corrupts the program.
+fn is_mistaken(code: &[u8]) -> bool {
+    let opcode = match code {
+        [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..] => opcode,
+        _ => return false,
+    };
+    matches!(opcode, 0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62 | 0x6c..=0x7f | 0x82 | 0x90 | 0x9a | 0x9d | 0xc2 | 0xc3 | 0xca..=0xcf | 0xd4..=0xd6 | 0xe4..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb | 0xff)
+}
+
+/// The kernel refuses a lock, most segment prefixes, and what traps or talks to devices.
+fn takes_probe(it: &iced_x86::Instruction, code: &[u8]) -> bool {
+    use Mnemonic::{Cli, Hlt, In, Int, Int1, Int3, Out, Sti, Ud2};
+    !it.has_lock_prefix()
+        && !is_mistaken(code)
+        && matches!(it.segment_prefix(), Register::None | Register::FS | Register::GS)
+        && !matches!(it.mnemonic(), Cli | Hlt | In | Int | Int1 | Int3 | Out | Sti | Ud2)
 }
 
 #[cfg(test)]

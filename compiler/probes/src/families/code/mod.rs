@@ -1,6 +1,7 @@
 //! Finds the instructions that a `function` or `statement` point names, in the kernel or in a
 //! program: from DWARF where there is some, and else from symbols.
 
+mod addresses;
 mod no_match;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::Architecture;
 use rtap_target::dwarf::{Declaration, Instance, Position, Query, Statement};
-use rtap_target::{Dwarf, Error, Image, Spelling, Symbol, Symbols, demangle};
+use rtap_target::{Dwarf, Error, Image, ProgramCode, Spelling, Symbol, Symbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Resolver;
@@ -18,6 +19,8 @@ use crate::point::{Point, quoted};
 /// An instruction that matches.
 pub(super) struct Hit<'a> {
     pub function: Arc<str>,
+    /// The mangled name, if the debuginfo has it.
+    pub linkage_name: Option<String>,
     /// The resolved point, such as `kernel.function("name@file:line").call`.
     pub point: Arc<str>,
     pub address: u64,
@@ -39,6 +42,8 @@ pub(super) struct CodeSearch<'a> {
     pub dwarf: Result<Arc<Dwarf>, Error>,
     /// Limits it to some of the files that were compiled.
     pub units: Option<&'a dyn Fn(&str) -> bool>,
+    /// Its machine code, if it is a program.
+    pub code: Option<&'a ProgramCode>,
 }
 
 type OnHit<'v, 'a> = &'v mut dyn FnMut(Hit<'a>);
@@ -89,7 +94,16 @@ impl<'a> CodeSearch<'a> {
             _ => read_symbols()?,
         };
         let architecture = resolver.target.architecture();
-        Ok(CodeSearch { point, image, architecture, prefix, symbols, dwarf, units: None })
+        Ok(CodeSearch {
+            point,
+            image,
+            architecture,
+            prefix,
+            symbols,
+            dwarf,
+            units: None,
+            code: None,
+        })
     }
 
     fn is_program(&self) -> bool {
@@ -120,7 +134,19 @@ impl<'a> CodeSearch<'a> {
         visit: OnHit<'_, 's>,
     ) -> Result<(), Diagnostic> {
         let point = self.point;
-        let Some(pattern) = pattern else { return self.at_address(visit) };
+        let Some(pattern) = pattern else {
+            let mut any = false;
+            if self.dwarf.is_ok() || self.code.is_none() {
+                self.at_address(&mut |hit| {
+                    any = true;
+                    visit(hit)
+                })?;
+            }
+            return self
+                .code
+                .filter(|_| !any)
+                .map_or(Ok(()), |code| self.at_bare_address(code, visit));
+        };
         if point.has("statement") && pattern.lines.is_some() {
             return self.statements(pattern, visit);
         }
@@ -157,9 +183,9 @@ impl<'a> CodeSearch<'a> {
         search: impl FnOnce(Query) -> T,
     ) -> T {
         let wildcard = &pattern.name;
-        let qualified = wildcard.text().contains("::");
+        let by_scopes = self.goes_by_scopes(wildcard);
         let name = |name: &str, mangled: Option<&str>| {
-            qualified
+            (by_scopes && mangled.is_none())
                 || wildcard.matches(name)
                 || (self.is_program() && self.has_name(wildcard, name, mangled))
         };
@@ -173,14 +199,23 @@ impl<'a> CodeSearch<'a> {
         })
     }
 
+    /// Whether a pattern may match a function by its scopes.
+    fn goes_by_scopes(&self, wildcard: &Wildcard) -> bool {
+        let has_scopes =
+            || ["_Z", "_R"].iter().any(|start| self.symbols.starting_with(start).next().is_some());
+        wildcard.text().contains("::")
+            || (self.is_program()
+                && wildcard.exact().is_none()
+                && wildcard.text() != "*"
+                && has_scopes())
+    }
+
     fn has_name(&self, wildcard: &Wildcard, name: &str, mangled: Option<&str>) -> bool {
         wildcard.matches_qualified(name)
             || mangled.is_some_and(|mangled| {
                 let is_mangled =
                     wildcard.text().starts_with("_Z") || wildcard.text().starts_with("_R");
-                let qualified = wildcard
-                    .text()
-                    .contains("::")
+                let qualified = (wildcard.exact().is_none() || wildcard.text().contains("::"))
                     .then(|| demangle(mangled, Spelling::Source))
                     .flatten();
                 (is_mangled && wildcard.matches(mangled))
@@ -190,10 +225,10 @@ impl<'a> CodeSearch<'a> {
 
     /// A static C++ function has its scopes only in its symbol.
     fn accepts(&self, pattern: &FunctionPattern, instance: &Instance) -> bool {
-        if !pattern.name.text().contains("::") {
+        let Declaration { name, linkage_name, .. } = &*instance.declaration;
+        if pattern.name.matches(name) {
             return true;
         }
-        let Declaration { name, linkage_name, .. } = &*instance.declaration;
         let symbol = self.symbols.at(instance.position.address).find(|_| !instance.inlined);
         self.has_name(&pattern.name, name, linkage_name.as_deref().or(symbol.map(|s| s.name)))
     }
@@ -221,12 +256,21 @@ impl<'a> CodeSearch<'a> {
         Ok(all)
     }
 
-    fn hit(&self, name: &Arc<str>, point: Arc<str>, position: Position) -> Hit<'_> {
-        let address = position.address;
+    fn hit(&self, declaration: &Declaration, point: Arc<str>, position: Position) -> Hit<'_> {
+        let (name, address) = (&declaration.name, position.address);
         let own = self.symbols.at(address).find(|s| s.code && s.source_name() == &**name);
         let symbol = own.or_else(|| self.symbols.function_around(address));
         let is_entry = position.is_entry();
-        Hit { function: name.clone(), point, address, position: Some(position), symbol, is_entry }
+        let linkage_name = declaration.linkage_name.clone();
+        Hit {
+            function: name.clone(),
+            linkage_name,
+            point,
+            address,
+            position: Some(position),
+            symbol,
+            is_entry,
+        }
     }
 
     fn spell(&self, kind: &str, declaration: &Declaration, line: u32, suffix: &str) -> Arc<str> {
@@ -243,7 +287,7 @@ impl<'a> CodeSearch<'a> {
         let chosen =
             pattern.lines.as_ref().map(|l| self.declared_around(pattern, l)).transpose()?;
         let (only_inlined, only_external) = (point.has("inline"), point.has("exported"));
-        let mut texts = FxHashMap::<Arc<Declaration>, (Arc<str>, Arc<str>)>::default();
+        let mut texts = FxHashMap::<Arc<Declaration>, Arc<str>>::default();
         let mut seen = FxHashSet::default();
         self.instances(
             pattern,
@@ -255,11 +299,9 @@ impl<'a> CodeSearch<'a> {
                 {
                     return;
                 }
-                let (name, text) = texts.entry(declaration).or_insert_with_key(|declaration| {
-                    let text = self.spell(point.subject(), declaration, declaration.line, &suffix);
-                    (declaration.name.clone(), text)
-                });
-                let hit = self.hit(name, text.clone(), position);
+                let spell = || self.spell(point.subject(), &declaration, declaration.line, &suffix);
+                let text = texts.entry(declaration.clone()).or_insert_with(spell);
+                let hit = self.hit(&declaration, text.clone(), position);
                 // No call starts in a piece that was split off. The linker may merge equal functions.
                 let is_piece = !inlined && hit.symbol.is_some_and(|symbol| symbol.is_fragment());
                 if !is_piece && seen.insert((position.address, Arc::as_ptr(text).cast::<u8>())) {
@@ -311,7 +353,7 @@ impl<'a> CodeSearch<'a> {
         }
         for Statement { function: Instance { declaration, .. }, line, position } in chosen {
             let text = self.spell("statement", declaration, *line, "");
-            visit(self.hit(&declaration.name, text, *position));
+            visit(self.hit(declaration, text, *position));
         }
         Ok(())
     }
@@ -329,41 +371,9 @@ impl<'a> CodeSearch<'a> {
             for (name, statement) in labels.iter().filter(|(name, _)| label.matches(name)) {
                 let suffix = format!(".label({})", quoted(name));
                 let text = self.spell("function", &instance.declaration, statement.line, &suffix);
-                visit(self.hit(&instance.declaration.name, text, statement.position));
+                visit(self.hit(&instance.declaration, text, statement.position));
             }
         }
-        Ok(())
-    }
-
-    /// `function(ADDRESS)` is the function around an address, and `statement(ADDRESS)` the statement
-    /// that starts there. A probe in the middle of an instruction would corrupt it.
-    fn at_address<'s>(&'s self, visit: OnHit<'_, 's>) -> Result<(), Diagnostic> {
-        let (point, subject) = (self.point, self.point.subject());
-        let (address, dwarf) =
-            (point.number(subject).unwrap_or(0) as u64, self.dwarf_for("an address")?);
-        let is_statement = subject == "statement";
-        let around = self.symbols.function_around(address).map_or(address, |symbol| symbol.address);
-        let inlined = is_statement || point.wants_inlined();
-        let function = dwarf.function_at(if inlined { address } else { around }, inlined);
-        let Some(Instance { declaration, position, .. }) = self.checked(function)? else {
-            return Ok(());
-        };
-        let (position, line) = if is_statement {
-            let position = position.moved(address, u32::MAX);
-            let Some((_, line, true)) = self.checked(dwarf.line_at(position))? else {
-                let error = point.error(subject, format!("no statement starts at {address:#x}"));
-                let all = format!("{}.statement(\"{}@*:*\")", self.prefix, declaration.name);
-                return Err(error.note(format!("list the statements with: rtap -l '{all}'")));
-            };
-            (position, line)
-        } else {
-            (position, declaration.line)
-        };
-        visit(self.hit(
-            &declaration.name,
-            self.spell(subject, &declaration, line, &point.suffix()),
-            position,
-        ));
         Ok(())
     }
 
@@ -384,8 +394,10 @@ impl<'a> CodeSearch<'a> {
                 || (!symbol.is_fragment()
                     && (name.matches(symbol.source_name())
                         || plain.as_deref().is_some_and(|plain| name.matches_qualified(plain))));
-            // A kernel that hides its addresses gives them all as 0.
-            if !matches || (symbol.address != 0 && !seen.insert(symbol.address)) {
+            // A kernel that hides its addresses gives them all as 0. DWARF knows an IFUNC by the name
+            // of its resolver.
+            if !matches || !(symbol.address == 0 || seen.insert(symbol.address) || symbol.indirect)
+            {
                 continue;
             }
             let dwarf = self.dwarf.as_ref().ok().filter(|_| name.exact().is_some());
@@ -395,6 +407,7 @@ impl<'a> CodeSearch<'a> {
                 format!("{}.{}({}){}", self.prefix, point.subject(), quoted(shown), point.suffix());
             visit(Hit {
                 function: shown.into(),
+                linkage_name: None,
                 point: text.into(),
                 address: symbol.address,
                 position: position.filter(|position| position.address == symbol.address),
