@@ -111,7 +111,9 @@ impl Default for Limits {
 pub struct Features {
     /// A raw tracepoint's program can be preempted, and misses hits meanwhile.
     pub preemptible_tracepoints: bool,
-    /// Looked for only if there is a lock. Linux has it from 6.10 on.
+    /// A program's stack may be one for each CPU, even in a uprobe, whose runs can preempt each other.
+    pub per_cpu_stacks: bool,
+    /// Looked for only if it is needed. Linux has it from 6.10 on.
     pub preemption_guard: Option<PreemptionGuard>,
     /// The CPUs that there can be.
     pub cpus: u32,

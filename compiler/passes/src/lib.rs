@@ -78,7 +78,7 @@ impl<'a> Compiler<'a> {
     /// `-p4`: generates eBPF.
     pub fn generate(&mut self, draft: Draft) -> Result<Program, Errors> {
         let Draft { mut module, blocks, units, suppress_errors, .. } = draft;
-        module.features.preemption_guard = members::preemption_guard(&module, self.target);
+        module.features.preemption_guard = members::preemption_guard(&module, &units, self.target);
         module.members = members::offsets(&units, self.target);
         module.missed_counters = members::missed_counters(&units, self.target);
         let object = rtap_bpf::compile(&module, &units)?;

@@ -10,14 +10,22 @@ const USUAL_CPUS: u32 = 16;
 pub fn features(target: &dyn Target) -> rtap_ir::Features {
     rtap_ir::Features {
         preemptible_tracepoints: target.has(rtap_target::KernelFeature::PreemptibleTracepoints),
+        per_cpu_stacks: target.has(rtap_target::KernelFeature::PerCpuStacks),
         preemption_guard: None,
         cpus: target.cpus().unwrap_or(USUAL_CPUS),
     }
 }
 
-/// `None` unless the script has a lock, as it takes reading the kernel's BTF.
-pub fn preemption_guard(module: &Module, target: &dyn Target) -> Option<PreemptionGuard> {
-    let btf = (!module.locks.is_empty()).then(|| target.btf(&Image::Kernel))?.ok()?;
+/// `None` unless a lock or a uprobe needs it, as it takes reading the kernel's BTF.
+pub fn preemption_guard(
+    module: &Module,
+    units: &[Unit],
+    target: &dyn Target,
+) -> Option<PreemptionGuard> {
+    let shares_stacks =
+        module.features.per_cpu_stacks && units.iter().any(|unit| unit.kind.moment().is_some());
+    let btf =
+        (shares_stacks || !module.locks.is_empty()).then(|| target.btf(&Image::Kernel))?.ok()?;
     let id = |name| btf.find(rtap_target::BtfKind::Function, name).first().copied();
     Some(PreemptionGuard { disable: id("bpf_preempt_disable")?, enable: id("bpf_preempt_enable")? })
 }

@@ -10,6 +10,8 @@ pub enum KernelFeature {
     /// A raw tracepoint's program can be preempted. Until it goes on, the kernel skips every other
     /// task's hits on that CPU.
     PreemptibleTracepoints,
+    /// A program with a frame of 64 bytes or more gets one stack for each CPU.
+    PerCpuStacks,
 }
 
 impl KernelFeature {
@@ -23,6 +25,7 @@ impl KernelFeature {
                 lacks("CONFIG_DYNAMIC_FTRACE")
                     || target.config("CONFIG_KPROBE_EVENTS_ON_NOTRACE").is_some()
             }
+            KernelFeature::PerCpuStacks => version(target.release()) >= [6, 13],
             KernelFeature::PreemptibleTracepoints => version(target.release()) >= [7, 0],
         }
     }

@@ -1,7 +1,7 @@
 //! Turns steps into instructions, once each variable has a register or word.
 
 use rtap_asm::{self as asm, Alu, Assembler, Atomic, Cond, Reg, Size, Source};
-use rtap_ir::IndexVec;
+use rtap_ir::{IndexVec, PreemptionGuard};
 
 use super::allocate::{ARGUMENTS, Allocation};
 use super::{Address, Base, Callee, Code, Label, Operand, Step, Unary, Var};
@@ -16,6 +16,7 @@ struct Emitter<'a> {
     allocations: &'a IndexVec<Var, Allocation>,
     labels: IndexVec<Label, asm::Label>,
     locals: u32,
+    unpreempted: Option<PreemptionGuard>,
 }
 
 pub fn emit(code: &Code, allocations: &IndexVec<Var, Allocation>) -> Assembler {
@@ -24,13 +25,24 @@ pub fn emit(code: &Code, allocations: &IndexVec<Var, Allocation>) -> Assembler {
         allocations.iter().map(|own| if let Allocation::Spilled(nth) = own { nth + 1 } else { 0 });
     let size = code.frame_size + 8 * words.max().unwrap_or(0);
     let deepest = asm.reserve(size);
+    if let Some(guard) = code.unpreempted {
+        asm.mov(Reg::R6, Reg::R1);
+        asm.call_kernel(guard.disable);
+        asm.mov(Reg::R1, Reg::R6);
+    }
     // The verifier of Linux 6.12 fails with "BUG backtracking" if it merges a path on which a helper
     // has just grown the stack with one that stored a number there. So the stack never grows later.
     if size > 8 {
         asm.store(Size::U64, Reg::Frame, deepest, 0);
     }
     let labels = (0..code.labels).map(|_| asm.label()).collect();
-    let mut emitter = Emitter { asm, allocations, labels, locals: code.frame_size };
+    let mut emitter = Emitter {
+        asm,
+        allocations,
+        labels,
+        locals: code.frame_size,
+        unpreempted: code.unpreempted,
+    };
     for (step, span) in &code.steps {
         emitter.asm.set_span(*span);
         emitter.step(step);
@@ -116,6 +128,9 @@ impl Emitter<'_> {
                 self.asm.branch(cond, a, b, self.labels[to]);
             }
             Step::Return(value) => {
+                if let Some(guard) = self.unpreempted {
+                    self.asm.call_kernel(guard.enable);
+                }
                 self.put(Reg::R0, value);
                 self.asm.exit();
             }

@@ -251,6 +251,9 @@ pub struct Code {
     pub span: Span,
     /// The bytes at the top of the stack frame that [`Base::Frame`] reaches.
     pub frame_size: u32,
+    /// Preemption is off from before its first use of the stack to after its last. It must have one
+    /// parameter, and return only constants.
+    pub unpreempted: Option<rtap_ir::PreemptionGuard>,
 }
 
 impl Code {

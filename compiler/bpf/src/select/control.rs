@@ -49,6 +49,8 @@ impl Selector<'_> {
         let result = i32::from(matches!(self.unit.kind, rtap_ir::ProgramKind::Syscall { .. }));
         let open = self.code.label();
         self.code.span = self.function.span;
+        self.code.unpreempted =
+            self.module.features.preemption_guard.filter(|_| self.shares_its_stack());
         self.code.load_into(self.gate, control(abi::GATE));
         if self.unit.kind != rtap_ir::ProgramKind::Instant {
             self.code.branch(Cond::Set, self.gate, abi::GATE_OPEN as i64, open);
@@ -84,6 +86,12 @@ impl Selector<'_> {
         self.code.bind(leave);
         self.code.ret(result);
         Ok(())
+    }
+
+    /// Whether a run that preempted this one would write over its stack.
+    pub(super) fn shares_its_stack(&self) -> bool {
+        self.module.features.per_cpu_stacks
+            && matches!(self.unit.kind, rtap_ir::ProgramKind::Uprobe { .. })
     }
 
     /// Where to go if the handler cannot go on, or if a bound that the verifier needs to be shown

@@ -98,10 +98,11 @@ impl Selector<'_> {
 
     /// A preempted owner would keep every other run waiting.
     fn set_preemption(&mut self, allowed: bool) {
-        let is_never_preempted = matches!(
-            self.unit.kind,
-            ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent | ProgramKind::Instant
-        );
+        let is_never_preempted = self.shares_its_stack()
+            || matches!(
+                self.unit.kind,
+                ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent | ProgramKind::Instant
+            );
         if let Some(guard) = self.module.features.preemption_guard.filter(|_| !is_never_preempted) {
             self.code.call_kernel(if allowed { guard.enable } else { guard.disable });
         }

@@ -81,11 +81,22 @@ impl Elf {
         };
         let text = u64_at(&table, TEXT_START).filter(|&start| start != 0).or_else(relocated);
         Some(GoTable {
-            text: text.or_else(|| Some(self.section(".text")?.addresses().start))?,
+            text: text.or_else(|| self.go_text_start())?,
             count: u64_at(&table, FUNCTION_COUNT)? as usize,
             names: from(NAMES)?,
             values: from(VALUES)?,
             functions: from(FUNCTIONS)?,
+        })
+    }
+
+    /// For a table that does not say. Only Go's own linker puts Go's code first, and it writes no `.eh_frame`.
+    fn go_text_start(&self) -> Option<u64> {
+        let named =
+            self.symbol_entries().find(|it| it.name == b"runtime.text").map(|it| it.address);
+        named.or_else(|| {
+            Some(
+                self.section(".text").filter(|_| !self.has_section(".eh_frame"))?.addresses().start,
+            )
         })
     }
 

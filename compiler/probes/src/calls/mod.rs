@@ -65,7 +65,7 @@ impl fmt::Display for Obstacle {
             Obstacle::NeverCalled => "it is not called, so it has no return",
             Obstacle::ReturnsElsewhere => "it returns twice or on another stack; probe the line after its call",
             Obstacle::Unreadable => "its instructions cannot be told from data, so its returns cannot be found; probe the line after its call",
-            Obstacle::OldGo => "a return probe needs Go 1.18 or later",
+            Obstacle::OldGo => "a return probe needs Go 1.18 or later, and symbols if the program has C in it too",
             Obstacle::ForeignImplementation => "it is an IFUNC that may pick code of another file, such as the vDSO; probe the caller's .plt",
         })
     }
