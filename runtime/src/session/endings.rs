@@ -1,6 +1,7 @@
 //! What ends a session from outside the script: `-T`, a signal, and the end of the command.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -27,11 +28,16 @@ impl Endings<'_> {
         self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    /// Does `work`, and leaves the gate closed. Meanwhile a thread closes it at the first ending,
-    /// however long a block or a record takes.
-    pub fn guard(&self, control: Option<&Control>, work: impl FnOnce()) -> Result<(), Error> {
+    /// Does `work`, which starts the tracing and then fills in its endings, and leaves the gate closed.
+    /// A thread closes it at the first ending, however long a block or a record takes. That thread
+    /// starts first, or the script would see it start.
+    pub fn guard(
+        control: Option<&Control>,
+        work: impl FnOnce(&OnceLock<Self>),
+    ) -> Result<(), Error> {
+        let endings = OnceLock::<Self>::new();
         let Some(control) = control else {
-            work();
+            work(&endings);
             return Ok(());
         };
         let cannot = |cause| Error::cannot("watch for the end of the session", &cause);
@@ -40,11 +46,12 @@ impl Endings<'_> {
             let keep = || {
                 process::raise_priority();
                 let is_done = || sys::poll(&[done.as_fd()], Duration::ZERO)[0];
-                while !(self.wait(&[done.as_fd()], None) || self.is_past_deadline() || is_done()) {}
+                let it = endings.wait();
+                while !(it.wait(&[done.as_fd()], None) || it.is_past_deadline() || is_done()) {}
                 control.close();
             };
             thread::Builder::new().spawn_scoped(scope, keep).map_err(cannot)?;
-            work();
+            work(&endings);
             drop(working);
             Ok(())
         })

@@ -78,19 +78,22 @@ pub(crate) fn run(
     if !script.is_over() {
         let missed_before = missed_since(&Missed::new());
         map::spare_probes(attach::can_be_skipped_by_map_calls(program));
+        let held = command.as_mut();
         growth::keep_up(maps.as_ref(), || {
-            let start = Instant::now();
-            control.inspect(|control| control.open());
-            attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
-            command.iter_mut().for_each(HeldCommand::release);
-            let endings = Endings {
-                deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
-                readable: [signalled]
-                    .into_iter()
-                    .chain(command.as_ref().map(HeldCommand::exited))
-                    .collect(),
-            };
-            endings.guard(control, || sources::serve(&mut sources, &endings, start, &mut script))
+            Endings::guard(control, |endings| {
+                let start = Instant::now();
+                control.inspect(|control| control.open());
+                attached.as_ref().inspect(|(_, links)| script.outbox().live(links.sites()));
+                let exited = held.map(|command| {
+                    command.release();
+                    HeldCommand::exited(command)
+                });
+                let endings = endings.get_or_init(|| Endings {
+                    deadline: options.timeout.and_then(|timeout| start.checked_add(timeout)),
+                    readable: [signalled].into_iter().chain(exited).collect(),
+                });
+                sources::serve(&mut sources, endings, start, &mut script)
+            })
         })?;
         map::spare_probes(false);
         missed_while_live = missed_since(&missed_before);
