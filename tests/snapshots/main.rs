@@ -137,7 +137,7 @@ fn the_ir_of_real_scripts_parses() {
 #[test]
 fn benchmark_handlers() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("xtask/bench");
-    for name in ["count", "latency", "print"] {
+    for name in ["keyed", "latency", "print"] {
         let text = fs::read_to_string(folder.join(name).with_extension("rtp")).unwrap();
         let Compiled { listings, diagnostics, .. } = compile("script.rtp", &text);
         let [.., code] = listings.expect(&diagnostics);

@@ -80,7 +80,7 @@ fn kernel() -> Description {
     let page = w.pointer(w.next_id() + 1);
     w.structure("page", 8, &[("flags", ulong, 0, 0)]);
     let registers = w.pointer(w.next_id() + 1);
-    w.structure("pt_regs", 168, &[("orig_ax", ulong, 960, 0)]);
+    w.structure("pt_regs", 168, &[("di", ulong, 896, 0), ("orig_ax", ulong, 960, 0)]);
     let position = w.pointer(long);
 
     let mut w = Description { btf: w, symbols: String::new() };

@@ -19,6 +19,14 @@ pub fn start(tracers: &Tracers, rounds: usize) -> Result<()> {
     Ok(())
 }
 
+pub fn syscalls(tracers: &Tracers, rounds: usize) -> Result<()> {
+    for (title, script) in [("as strace does", "strace"), ("searching argstr", "inspect")] {
+        let mut entrants = [tracers.rtap(&[&format!("{script}.rtp"), "-c", "/usr/bin/true"])];
+        time(&format!("Start to exit, all system calls, {title}"), &mut entrants, rounds)?;
+    }
+    Ok(())
+}
+
 pub fn list(tracers: &Tracers, rounds: usize) -> Result<()> {
     let arguments = ["-r", &release()?, "-l", r#"kernel.function("*@net/socket.c")"#];
     let mut entrants = vec![tracers.rtap(&arguments)];

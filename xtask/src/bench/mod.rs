@@ -1,7 +1,8 @@
 //! `cargo xtask bench`: rtap beside the other tracers that are installed. The scripts are in `xtask/bench`.
 
 mod answers;
-mod overhead;
+mod costs;
+mod floods;
 mod samples;
 mod tracers;
 
@@ -36,11 +37,19 @@ pub struct Options {
 enum Row {
     /// Start to exit, and peak memory, of a keyed count
     Start,
-    /// Time added to each event, by three scripts
+    /// Start to exit of scripts over all system calls
+    Syscalls,
+    /// The own cost of five handlers
     Events,
-    /// What a lock, a fresh key and an eviction cost
+    /// What a lock and an eviction cost
     Globals,
-    /// Lines lost from 3,000,000 back-to-back events
+    /// The own cost of a user stack
+    Stacks,
+    /// The whole cost of probes on a user function
+    User,
+    /// The whole cost of probes on a kernel function, in the 6.12 guest
+    Kernel,
+    /// Lines and backtraces lost from back-to-back events
     Print,
     /// A sorted foreach in a timer
     Sort,
@@ -75,10 +84,14 @@ fn measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
     for row in rows {
         match row {
             Row::Start => answers::start(tracers, rounds(11)),
-            Row::Events => overhead::events(tracers, rounds(9)),
-            Row::Globals => overhead::globals(tracers, rounds(9)),
-            Row::Print => overhead::print(tracers, rounds(3)),
-            Row::Sort => overhead::sort(tracers, rounds(3)),
+            Row::Syscalls => answers::syscalls(tracers, rounds(7)),
+            Row::Events => costs::handlers(tracers, rounds(7)),
+            Row::Globals => costs::globals(tracers, rounds(7)),
+            Row::Stacks => costs::stacks(tracers, rounds(5)),
+            Row::User => costs::user_functions(tracers, rounds(5)),
+            Row::Kernel => costs::kernel_functions(tracers, rounds(3)),
+            Row::Print => floods::print(tracers, rounds(3)),
+            Row::Sort => floods::sort(tracers, rounds(3)),
             Row::List => answers::list(tracers, rounds(7)),
             Row::All => answers::all_functions(tracers, quick),
             Row::Compile => answers::compile(tracers, rounds(3)),
@@ -107,7 +120,8 @@ fn prepare_and_measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<(
         let (folder, rtap) = (quote(folder.path()), quote(&tracers.rtap));
         format!("cd {folder} && {xtask} bench --prepared --rtap {rtap} {}", words.join(" "))
     };
-    let (in_guest, native): (Vec<_>, Vec<_>) = rows.iter().partition(|&&row| row == Row::Attach);
+    let (in_guest, native): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| matches!(row, Row::Kernel | Row::Attach));
     if !native.is_empty() {
         // The peers need these two.
         let mut script = String::from(
