@@ -11,6 +11,7 @@ mod kernel;
 mod layers;
 mod lines;
 mod prediction;
+mod recent;
 mod style;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ mod unwind;
 mod watcher;
 
 use std::io;
+use std::sync::Arc;
 
 use rtap_images::{DebugFiles, Spelling};
 use rtap_ir::stacks::{self, HEADER_WORDS, Place, Style};
@@ -27,6 +29,7 @@ use architecture::HOST;
 use history::AddressHistory;
 use kernel::KernelSymbols;
 use lines::SourceLines;
+use recent::RecentTexts;
 use style::{FrameModule, FrameSymbol, NamedFrame};
 use watcher::Watcher;
 
@@ -47,6 +50,7 @@ pub struct Stacks {
     watcher: Option<Watcher>,
     /// Kept only if the script names addresses that it has as numbers or text.
     history: Option<AddressHistory>,
+    recent: RecentTexts,
 }
 
 impl Stacks {
@@ -59,6 +63,7 @@ impl Stacks {
             lines: SourceLines::default(),
             watcher: None,
             history: None,
+            recent: RecentTexts::default(),
         }
     }
 
@@ -91,8 +96,20 @@ impl Stacks {
     }
 
     /// `Intrinsic::StackText`.
-    pub fn stack_text(&mut self, stack: &[u8], style: i64) -> Vec<u8> {
-        let style = Style::numbered(style);
+    pub fn stack_text(&mut self, stack: &[u8], style: i64) -> Arc<[u8]> {
+        self.recent.get(stack, style).unwrap_or_else(|| {
+            let (frames, truncated) = self.frames(stack, Style::numbered(style));
+            let text = style::text(Style::numbered(style), &frames, truncated).into();
+            // A frame that has no file may get one, and a bare address goes into the history.
+            if frames.iter().all(|frame| frame.module.is_some()) {
+                self.recent.keep(stack, style, &text);
+            }
+            text
+        })
+    }
+
+    /// Also gives whether the stack had more.
+    fn frames(&mut self, stack: &[u8], style: Style) -> (Vec<NamedFrame>, bool) {
         let flags = word(stack, 0) as u64;
         let words = stack.as_chunks().0.iter().skip(HEADER_WORDS as usize);
         let mut words: Vec<u64> = words.map(|word| u64::from_ne_bytes(*word)).collect();
@@ -128,7 +145,7 @@ impl Stacks {
             };
             words.as_chunks().0.iter().map(frame).collect()
         };
-        style::text(style, &frames, truncated)
+        (frames, truncated)
     }
 
     /// `Intrinsic::KernelSymbols`.
