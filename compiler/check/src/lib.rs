@@ -6,11 +6,12 @@ mod lower;
 mod resolve;
 mod types;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rtap_diagnostic::{Diagnostic, Errors, Sources};
-use rtap_ir::{Confinement, Draft, FileId, Limits, Text};
+use rtap_ir::{Confinement, Draft, FileId, Handler, Limits, StandIn, Text};
 use rtap_probes::Resolver;
 pub use rtap_probes::Traced;
 use rtap_syntax::ast::Script;
@@ -101,6 +102,11 @@ impl<'a> Checker<'a> {
 
     fn lowerer(&mut self) -> Lowerer<'_, 'a> {
         Lowerer::new(&mut self.library, &self.resolver, self.options, &mut self.remarks)
+    }
+
+    /// For [`Draft::stand_ins`].
+    pub fn stand_ins(&self, draft: &Draft) -> BTreeMap<(Arc<Path>, u64), StandIn> {
+        self.resolver.stand_ins(draft.handlers.iter().flat_map(Handler::events))
     }
 
     pub fn sources(&self) -> &Sources {

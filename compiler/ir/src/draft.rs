@@ -1,11 +1,13 @@
 //! A script on its way through the passes.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 
 use crate::abi::ProbeKind;
-use crate::{Function, Module, Runs, Turn, Unit, UserBlock};
+use crate::{Function, Module, RegisterSet, Runs, Turn, Unit, UserBlock};
 
 /// It starts with only handlers. Each becomes part of some units, or some blocks.
 #[derive(Clone, Debug)]
@@ -18,12 +20,24 @@ pub struct Draft {
     /// `--suppress-handler-errors`.
     pub suppress_errors: bool,
     pub warnings: Vec<Diagnostic>,
+    /// By the file and the offset of a probed instruction.
+    pub stand_ins: BTreeMap<(Arc<Path>, u64), StandIn>,
+}
+
+/// An instruction near a function's start that runs just when a probed one does. The kernel emulates
+/// it, where it would single-step the probed one at many times the cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StandIn {
+    /// How far it lies after the probed one.
+    pub shift: u32,
+    /// The registers that may differ there, besides the program counter.
+    pub changed: RegisterSet,
 }
 
 impl Draft {
     pub fn new(module: Module) -> Draft {
-        let (handlers, blocks, units, suppress_errors, warnings) = Default::default();
-        Draft { module, handlers, blocks, units, suppress_errors, warnings }
+        let (handlers, blocks, units, suppress_errors, warnings, stand_ins) = Default::default();
+        Draft { module, handlers, blocks, units, suppress_errors, warnings, stand_ins }
     }
 
     /// Takes out the handlers that run in the kernel, or else the others.
@@ -70,6 +84,8 @@ pub struct SiteNames {
     pub id: u32,
     /// As [`Intrinsic::SiteFrame`](crate::Intrinsic) gives it.
     pub frame: i64,
+    /// As [`Intrinsic::SiteShift`](crate::Intrinsic) gives it.
+    pub shift: u32,
     /// How many tail calls lead from its function to the event. The last that was called returns first.
     pub tail_calls: u8,
 }

@@ -137,6 +137,10 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn is_uprobe(&self) -> bool {
+        matches!(self, Event::Uprobe { .. })
+    }
+
     /// Whether `tid()` is a real thread that no other such event can fire for meanwhile.
     pub fn is_by_thread(&self) -> bool {
         matches!(

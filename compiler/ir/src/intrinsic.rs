@@ -173,10 +173,11 @@ intrinsics! {
     KernelStack = "__kernel_stack"() -> Bytes, Context, Kernel;
     /// The kernel stack of a task that the probe passes, or of the current one.
     TaskStack = "__task_stack"(Long) -> Bytes, Reads, Kernel;
-    /// The user stack as places in files, which are the same in every process.
-    UserStack = "__user_stack"() -> Bytes, Context, Kernel;
+    /// The user stack as places in files, which are the same in every process. Here and below, the
+    /// argument is what `SiteShift` gives.
+    UserStack = "__user_stack"(Long) -> Bytes, Context, Kernel;
     /// The user stack as places and addresses, as [`stacks::bound`](crate::stacks::bound) bounds it.
-    UserAddresses = "__user_addresses"() -> Bytes, Context, Kernel;
+    UserAddresses = "__user_addresses"(Long) -> Bytes, Context, Kernel;
     /// The [`Place`](crate::stacks::Place) of an address of the current process; 0 in userspace.
     UserPlace = "__user_place"(Long) -> Long, Reads, Anywhere;
     /// `(stack, n)`: the nth word of a captured stack; 0 outside it.
@@ -234,6 +235,8 @@ intrinsics! {
     /// Where the return address is, in a user function whose prologue has run: 256 times its distance
     /// from a register, plus that register's offset. Elsewhere it is 0.
     SiteFrame = "__site_frame"() -> Long, Context, Compiler;
+    /// How far the probe lies after the instruction that it stands in for.
+    SiteShift = "__site_shift"() -> Long, Context, Compiler;
     /// Counts a turn of a loop: 0 once a kernel handler has used up `MAXACTION`.
     Spend = "__spend"() -> Long, Writes, Compiler;
     /// Unless this is true, the run is skipped and counted, if it would otherwise do anything.

@@ -26,11 +26,11 @@ mod statistics;
 pub mod text;
 mod verify;
 
-pub use architecture::{Architecture, InstructionSet, Register, TaskFlag, x86_64};
+pub use architecture::{Architecture, InstructionSet, Register, RegisterSet, TaskFlag, x86_64};
 pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;
-pub use draft::{Draft, Handler, SiteNames, Stage};
+pub use draft::{Draft, Handler, SiteNames, Stage, StandIn};
 pub use event::{
     Calls, Event, KernelAddress, Moment, PerfEvent, Runs, Sampling, Trigger, UserAddress,
 };
@@ -41,7 +41,7 @@ pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
 pub use module::{
     Confinement, Constant, Features, Limits, Module, PreemptionGuard, SubjectId, Switching,
-    SymbolId, Table, TableId, Text,
+    SymbolId, Table, TableId, TaskLayout, Text, WordCast,
 };
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{

@@ -115,6 +115,9 @@ pub struct Features {
     pub per_cpu_stacks: bool,
     /// Looked for only if it is needed. Linux has it from 6.10 on.
     pub preemption_guard: Option<PreemptionGuard>,
+    /// These two are looked for only if there is a unit. They spare it the calls of helpers.
+    pub task: Option<TaskLayout>,
+    pub word_cast: Option<WordCast>,
     /// The CPUs that there can be.
     pub cpus: u32,
 }
@@ -129,6 +132,23 @@ pub enum Switching {
     ByGracePeriod,
     /// That would take too long for a timer, so runs count themselves in and out.
     ByCounting,
+}
+
+/// The offsets of some members of `task_struct`, and its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskLayout {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: u32,
+    pub size: u32,
+}
+
+/// The BTF ids of `bpf_rdonly_cast`, and of a struct that starts with a cache line of numbers. Together
+/// they make a pointer of any number. A load through it gives 0 if it faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordCast {
+    pub function: u32,
+    pub structure: u32,
 }
 
 /// The BTF ids of `bpf_preempt_disable` and `bpf_preempt_enable`.

@@ -7,6 +7,7 @@ mod prefault;
 pub mod sharing;
 mod sides;
 mod sites;
+mod stand_ins;
 pub mod strings;
 mod syscalls;
 
@@ -15,3 +16,4 @@ pub use fuse::fuse_handlers;
 pub use legality::{check_blocks, check_kernel_handlers};
 pub use prefault::add_prefaulting_units;
 pub use sides::{choose_sides, make_blocks};
+pub use stand_ins::move_to_stand_ins;

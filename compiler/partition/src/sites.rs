@@ -18,6 +18,9 @@ pub fn name_sites(function: &mut Function, sites: &[&SiteNames], module: &mut Mo
             (Op::Intrinsic(Intrinsic::SiteFrame), _) => {
                 Table::Longs(sites.iter().map(|site| site.frame).collect())
             }
+            (Op::Intrinsic(Intrinsic::SiteShift), _) => {
+                Table::Longs(sites.iter().map(|site| site.shift.into()).collect())
+            }
             (Op::Intrinsic(Intrinsic::SiteText), Some(&Constant::Long(which))) => {
                 let row = |text: Option<&Arc<str>>| {
                     text.map_or(Text::default(), |text| limits.cut(text.as_bytes()).into())

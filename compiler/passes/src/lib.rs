@@ -70,6 +70,7 @@ impl<'a> Compiler<'a> {
 
     fn run(&mut self, passes: &[Pass], mut draft: Draft) -> Result<Draft, Errors> {
         draft.module.features = members::features(self.target);
+        draft.stand_ins = self.checker.stand_ins(&draft);
         let outcome = passes.iter().try_for_each(|pass| pass.run(&mut draft));
         self.warnings.append(&mut draft.warnings);
         outcome.map(|()| draft)
@@ -79,6 +80,8 @@ impl<'a> Compiler<'a> {
     pub fn generate(&mut self, draft: Draft) -> Result<Program, Errors> {
         let Draft { mut module, blocks, units, suppress_errors, .. } = draft;
         module.features.preemption_guard = members::preemption_guard(&module, &units, self.target);
+        module.features.task = units.first().and_then(|_| members::task_layout(self.target));
+        module.features.word_cast = members::word_cast(&units, self.target);
         module.members = members::offsets(&units, self.target);
         module.missed_counters = members::missed_counters(&units, self.target);
         let object = rtap_bpf::compile(&module, &units)?;

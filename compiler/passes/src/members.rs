@@ -1,19 +1,43 @@
 //! Asks the target what the later passes, the unwinder and the runtime need to know of the kernel.
 
 use rtap_ir::stacks::{Member, MemberOffsets};
-use rtap_ir::{Intrinsic, MissedCounters, Module, Op, PreemptionGuard, ProgramKind, Unit};
-use rtap_target::{Image, Target};
+use rtap_ir::{
+    Intrinsic, MissedCounters, Module, Op, PreemptionGuard, ProgramKind, TaskLayout, Unit, WordCast,
+};
+use rtap_target::{BtfKind, Image, KernelFeature, Target};
 
 /// What is taken for a machine that is not this one.
 const USUAL_CPUS: u32 = 16;
 
 pub fn features(target: &dyn Target) -> rtap_ir::Features {
     rtap_ir::Features {
-        preemptible_tracepoints: target.has(rtap_target::KernelFeature::PreemptibleTracepoints),
-        per_cpu_stacks: target.has(rtap_target::KernelFeature::PerCpuStacks),
-        preemption_guard: None,
+        preemptible_tracepoints: target.has(KernelFeature::PreemptibleTracepoints),
+        per_cpu_stacks: target.has(KernelFeature::PerCpuStacks),
         cpus: target.cpus().unwrap_or(USUAL_CPUS),
+        ..rtap_ir::Features::default()
     }
+}
+
+pub fn task_layout(target: &dyn Target) -> Option<TaskLayout> {
+    let btf = target.btf(&Image::Kernel).ok()?;
+    let task = *btf.find(BtfKind::Struct, "task_struct").first()?;
+    let offset = |name| Some(btf.member(task, name)?.bit_offset / 8);
+    let size = btf.record(task).ok()?.size();
+    Some(TaskLayout { pid: offset("tgid")?, tid: offset("pid")?, name: offset("comm")?, size })
+}
+
+/// `None` unless a unit reads a number from the kernel.
+pub fn word_cast(units: &[Unit], target: &dyn Target) -> Option<WordCast> {
+    let mut insts = units.iter().flat_map(|unit| unit.function.insts());
+    let reads = insts.any(|inst| inst.op == Op::Intrinsic(Intrinsic::ReadKernel));
+    let btf = (reads && target.has(KernelFeature::GuardedLoads))
+        .then(|| target.btf(&Image::Kernel))?
+        .ok()?;
+    let id = |kind, name| btf.find(kind, name).first().copied();
+    Some(WordCast {
+        function: id(BtfKind::Function, "bpf_rdonly_cast")?,
+        structure: id(BtfKind::Struct, "pt_regs")?,
+    })
 }
 
 /// `None` unless a lock or a uprobe needs it, as it takes reading the kernel's BTF.
@@ -26,7 +50,7 @@ pub fn preemption_guard(
         module.features.per_cpu_stacks && units.iter().any(|unit| unit.kind.moment().is_some());
     let btf =
         (shares_stacks || !module.locks.is_empty()).then(|| target.btf(&Image::Kernel))?.ok()?;
-    let id = |name| btf.find(rtap_target::BtfKind::Function, name).first().copied();
+    let id = |name| btf.find(BtfKind::Function, name).first().copied();
     Some(PreemptionGuard { disable: id("bpf_preempt_disable")?, enable: id("bpf_preempt_enable")? })
 }
 

@@ -25,6 +25,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "homes",        leaves: Stage::Specialised, run: sharing::place_globals },
     Pass { name: "locks",        leaves: Stage::Specialised, run: sharing::take_locks },
     Pass { name: "switching",    leaves: Stage::Specialised, run: sharing::choose_switching },
+    Pass { name: "stand-ins",    leaves: Stage::Specialised, run: partition::move_to_stand_ins },
     Pass { name: "fuse",         leaves: Stage::Fused,       run: partition::fuse_handlers },
     Pass { name: "prefault",     leaves: Stage::Fused,       run: partition::add_prefaulting_units },
     Pass { name: "defer",        leaves: Stage::Deferred,    run: strings::defer },

@@ -12,6 +12,9 @@ pub enum KernelFeature {
     PreemptibleTracepoints,
     /// A program with a frame of 64 bytes or more gets one stack for each CPU.
     PerCpuStacks,
+    /// A load through a pointer that the verifier does not trust is safe at any address. Before, one
+    /// from the vsyscall page could crash the kernel.
+    GuardedLoads,
 }
 
 impl KernelFeature {
@@ -25,6 +28,7 @@ impl KernelFeature {
                 lacks("CONFIG_DYNAMIC_FTRACE")
                     || target.config("CONFIG_KPROBE_EVENTS_ON_NOTRACE").is_some()
             }
+            KernelFeature::GuardedLoads => version(target.release()) >= [6, 9],
             KernelFeature::PerCpuStacks => version(target.release()) >= [6, 13],
             KernelFeature::PreemptibleTracepoints => version(target.release()) >= [7, 0],
         }

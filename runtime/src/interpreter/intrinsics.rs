@@ -211,6 +211,7 @@ impl<'a> Interpreter<'a> {
             | Intrinsic::Abort
             | SiteId
             | SiteFrame
+            | SiteShift
             | Spend
             | Expect
             | Refuse => {

@@ -56,6 +56,10 @@ impl<'a> Handlers<'a> {
         first_form: fn(&BpfProgram, &Program) -> Form,
         reporter: &mut dyn Reporter,
     ) -> Result<Handlers<'a>, Error> {
+        // Lockdown forbids reading the kernel, though the verifier holds only the helper to that.
+        if program.module.features.word_cast.is_some() && obstacles::check_lockdown().is_err() {
+            obstacles::any().map_or(Ok(()), Err)?;
+        }
         let (programs, mut builder) = (&program.object.programs, types::Builder::new());
         let handlers = programs.iter().map(|handler| Handler {
             functions: builder.functions(handler),

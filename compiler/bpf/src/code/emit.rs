@@ -117,7 +117,7 @@ impl Emitter<'_> {
                 match callee {
                     Callee::Helper(helper) | Callee::Query(helper) => self.asm.call(helper),
                     Callee::Routine(routine) => self.asm.call_routine(routine),
-                    Callee::Kernel(btf_id) => return self.asm.call_kernel(btf_id),
+                    Callee::Kernel(btf_id) => self.asm.call_kernel(btf_id),
                 }
                 self.keep(dst, Reg::R0);
             }

@@ -112,7 +112,7 @@ enum Callee {
     /// A helper that need not be called if its result is unused.
     Query(Helper),
     Routine(Routine),
-    /// A kernel function without a result, by its BTF id.
+    /// A kernel function, by its BTF id.
     Kernel(u32),
 }
 
@@ -405,8 +405,8 @@ impl Code {
         self.define(|dst| Step::Call { callee: Callee::Routine(routine), dst, args })
     }
 
-    pub fn call_kernel(&mut self, btf_id: u32) {
-        self.define(|dst| Step::Call { callee: Callee::Kernel(btf_id), dst, args: Vec::new() });
+    pub fn call_kernel(&mut self, btf_id: u32, args: Vec<Operand>) -> Var {
+        self.define(|dst| Step::Call { callee: Callee::Kernel(btf_id), dst, args })
     }
 
     pub fn bind(&mut self, label: Label) {

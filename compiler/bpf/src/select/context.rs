@@ -1,6 +1,6 @@
-//! The intrinsics: the probe's context, the current task, memory and stacks.
+//! The intrinsics, and among them those for the probe's context and for stacks.
 
-use rtap_asm::{Alu, Atomic, Cond, Helper, Size};
+use rtap_asm::{Alu, Atomic, Helper, Size};
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::{self, Loss};
 use rtap_ir::{BinaryOp, Inst, Intrinsic, Moment, Op, ProgramKind, SubjectId, Value};
@@ -27,10 +27,7 @@ impl Selector<'_> {
                 self.define_as(results[0], |this| this.compare(args[0], args[1], results[0]))
             }
             I::PidTid => self.define_as(results[0], Self::ids),
-            I::Tid => {
-                let ids = self.ids();
-                self.define_as(results[0], |this| this.code.alu(Alu::And, ids, u32::MAX));
-            }
+            I::Tid => self.define_as(results[0], Self::tid),
             I::GidUid => self
                 .define_as(results[0], |this| this.code.query(Helper::GetCurrentUidGid, args![])),
             I::Cpu => self
@@ -100,11 +97,7 @@ impl Selector<'_> {
                 let (radix, upper) = (self.fixed(args[1])?, self.fixed(args[2])?);
                 self.digits(args[0], radix.into(), upper != 0, results[0]);
             }
-            I::Execname => {
-                let name = self.blank_string(results[0], false);
-                let size = self.bound(results[0]).min(15) + 1;
-                self.code.call(Helper::GetCurrentComm, args![name, size]);
-            }
+            I::Execname => self.execname(results[0]),
             I::ReadKernel => self.read_number(Helper::ProbeReadKernel, inst)?,
             I::ReadUser => self.read_number(Helper::ProbeReadUser, inst)?,
             I::ReadKernelString => self.read_buffer(Helper::ProbeReadKernelStr, inst),
@@ -161,6 +154,7 @@ impl Selector<'_> {
             | I::Abort
             | I::SiteId
             | I::SiteFrame
+            | I::SiteShift
             | I::Spend
             | I::Expect
             | I::Refuse => {
@@ -204,25 +198,7 @@ impl Selector<'_> {
         self.code.load(copy).into()
     }
 
-    /// The `pt_regs` that the current task left userspace with.
-    fn user_registers(&mut self) -> Var {
-        let task = self.current_task();
-        *self
-            .known
-            .registers
-            .get_or_insert_with(|| self.code.query(Helper::TaskPtRegs, args![task]))
-    }
-
-    fn ids(&mut self) -> Var {
-        *self.known.ids.get_or_insert_with(|| self.code.query(Helper::GetCurrentPidTgid, args![]))
-    }
-
-    /// The current task, as a pointer whose type the verifier knows.
-    pub(super) fn current_task(&mut self) -> Var {
-        *self.known.task.get_or_insert_with(|| self.code.query(Helper::GetCurrentTaskBtf, args![]))
-    }
-
-    fn fixed(&self, value: Value) -> Result<u32, Diagnostic> {
+    pub(super) fn fixed(&self, value: Value) -> Result<u32, Diagnostic> {
         let small = self.constant(value).and_then(|constant| u16::try_from(constant).ok());
         small.map(u32::from).ok_or_else(|| {
             self.refusal("in a kernel handler, this argument must be a small constant".into())
@@ -254,68 +230,6 @@ impl Selector<'_> {
         let copy = self.temporary_on_stack(8);
         self.code.copy_bytes(copy, address, 8);
         self.code.load(copy).into()
-    }
-
-    fn is_current_task(&self, value: Value) -> bool {
-        self.definition(value).is_some_and(|inst| inst.op == Op::Intrinsic(Intrinsic::CurrentTask))
-    }
-
-    fn read_number(&mut self, helper: Helper, inst: &Inst) -> Result<(), Diagnostic> {
-        let bytes = self.fixed(inst.args[1])?;
-        let size = Size::of(bytes.into())
-            .ok_or_else(|| self.refusal(format!("a number has 1, 2, 4 or 8 bytes, not {bytes}")))?;
-        let status_offset = self.module.architecture.compat_syscall.offset;
-        let is_status = self.definition(inst.args[0]).is_some_and(|sum| {
-            sum.op == Op::Binary(BinaryOp::Add)
-                && self.is_current_task(sum.args[0])
-                && self.constant(sum.args[1]) == Some(status_offset)
-        });
-        if is_status && (helper, size) == (Helper::ProbeReadKernel, Size::U32) {
-            let task = self.current_task();
-            let status = self.code.load_sized(size, task.at(status_offset as u32));
-            self.define(inst.results[0], status);
-            self.define(inst.results[1], 1);
-            return Ok(());
-        }
-        let (copy, address) = (self.temporary_on_stack(8), self.long(inst.args[0]));
-        let status = self.code.call(helper, args![copy, bytes, address]);
-        let number = self.code.load_sized(size, copy);
-        self.define(inst.results[0], number);
-        self.define_success(inst.results[1], status);
-        Ok(())
-    }
-
-    fn read_buffer(&mut self, helper: Helper, inst: &Inst) {
-        let (buffer, bound) = (inst.results[0], self.bound(inst.results[0]));
-        let is_string = self.is_string(buffer);
-        let to = self.blank_string(buffer, false);
-        let (status, empty) = (self.code.copy_of(0), self.code.label());
-        let most = self.long(inst.args[1]);
-        self.code.branch(Cond::Sle, most, 0, empty);
-        let most = self.code.clamp(most, bound);
-        let (to, size) = if is_string {
-            (to, self.code.alu(Alu::Add, most, 1))
-        } else {
-            self.code.store(to, most);
-            (to + 8, most)
-        };
-        let address = self.long(inst.args[0]);
-        let returned = self.code.call(helper, args![to, size, address]);
-        self.code.set(status, returned);
-        self.code.bind(empty);
-        self.define_success(inst.results[1], status);
-    }
-
-    /// Defines `ok` as whether a helper's `status` is not negative.
-    fn define_success(&mut self, ok: Value, status: Var) {
-        let flag = if self.function[self.block].terminator.operands() == [ok] {
-            let failed = self.code.label();
-            self.code.branch(Cond::Slt, status, 0, failed);
-            self.code.flag(failed).into()
-        } else {
-            super::arithmetic::apply(&mut self.code, BinaryOp::Ge, status.into(), 0.into())
-        };
-        self.define(ok, flag);
     }
 
     fn capture(&mut self, intrinsic: Intrinsic, inst: &Inst) -> Result<(), Diagnostic> {

@@ -18,8 +18,6 @@ pub const FULL: i32 = 1;
 #[derive(Clone, Default)]
 pub struct Known {
     pub task: Option<Var>,
-    /// What `Intrinsic::PidTid` gives.
-    pub ids: Option<Var>,
     pub registers: Option<Var>,
     pub lanes: Option<Var>,
     /// The operands of the comparison that the block's branch makes.
@@ -67,7 +65,6 @@ impl<'a> Selector<'a> {
             let same = |ours: Option<Var>, theirs| ours.filter(|_| ours == theirs);
             Known {
                 task: same(common.task, other.task),
-                ids: same(common.ids, other.ids),
                 registers: same(common.registers, other.registers),
                 lanes: same(common.lanes, other.lanes),
                 ..common

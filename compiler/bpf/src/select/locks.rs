@@ -104,7 +104,7 @@ impl Selector<'_> {
                 ProgramKind::Kprobe { .. } | ProgramKind::PerfEvent | ProgramKind::Instant
             );
         if let Some(guard) = self.module.features.preemption_guard.filter(|_| !is_never_preempted) {
-            self.code.call_kernel(if allowed { guard.enable } else { guard.disable });
+            self.code.call_kernel(if allowed { guard.enable } else { guard.disable }, args![]);
         }
     }
 }

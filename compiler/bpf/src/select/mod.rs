@@ -9,6 +9,7 @@ mod elements;
 mod globals;
 mod heap;
 mod locks;
+mod memory;
 mod ordered;
 mod output;
 mod scans;
@@ -18,6 +19,7 @@ mod sorting;
 mod storage;
 mod strings;
 mod tables;
+mod task;
 mod updates;
 mod walks;
 
@@ -109,6 +111,7 @@ enum RoutineKey {
     Chunk,
     Allocate,
     Unlink,
+    Zero,
     Compare { words: u32 },
     Digits { radix: i64, upper: bool },
     Find(ShapeId),

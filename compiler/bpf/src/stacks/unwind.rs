@@ -61,6 +61,7 @@ pub fn stack(
     let (task, memory) = (R8, R9);
     b.mov(STACK, R2);
     b.mov(WORK, R3);
+    b.set(Variable::Pc, R4);
     b.store(U64, STACK, 0, shape.flags());
     b.store(U64, STACK, 8, 0);
     b.call(Helper::GetCurrentTask);
@@ -91,12 +92,15 @@ pub fn stack(
         (Variable::Bx, x86_64::BX),
         (Variable::Bp, x86_64::BP),
         (Variable::Sp, x86_64::SP),
-        (Variable::Pc, x86_64::IP),
     ];
     for (variable, register) in registers {
         b.load(U64, R1, R0, register.offset() as i16);
         b.set(variable, R1);
     }
+    b.load(U64, R1, R0, x86_64::IP.offset() as i16);
+    b.get(R2, Variable::Pc);
+    b.alu(Alu::Sub, R1, R2);
+    b.set(Variable::Pc, R1);
     // A worker that the kernel runs for a process has never been in user mode.
     b.branch(Cond::Eq, R1, 0, empty);
     b.load(U16, R2, R0, x86_64::CS.offset() as i16);

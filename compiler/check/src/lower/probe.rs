@@ -141,6 +141,7 @@ impl Lowerer<'_, '_> {
                 texts: texts.map(Arc::clone),
                 id,
                 frame: site.frame(),
+                shift: 0,
                 tail_calls,
             };
             named.extend(site.occasions().map(|(runs, tail_calls)| (runs, names(tail_calls))));

@@ -258,7 +258,7 @@ impl Btf {
     }
 
     /// A member of a struct or union, or of one of its anonymous members.
-    fn member(&self, id: u32, name: &str) -> Option<BtfMember<'_>> {
+    pub fn member(&self, id: u32, name: &str) -> Option<BtfMember<'_>> {
         use BtfKind::{Const, Restrict, TypeTag, Typedef, Volatile};
         let mut pending = vec![(id, 0u32)];
         for _ in 0..MOST_STEPS {

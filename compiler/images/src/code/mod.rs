@@ -2,12 +2,12 @@
 
 mod frames;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use rtap_ir::Register;
-
-use rustc_hash::FxHashMap;
+use rtap_ir::{Register, RegisterSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::frames::Frames;
 pub use self::frames::LARGEST_COMMON_ENTRY;
@@ -16,8 +16,9 @@ use crate::{Elf, Symbols};
 /// No real function is larger, or has more parts.
 const LARGEST_FUNCTION: u64 = 16 << 20;
 const MOST_PARTS: usize = 16;
-/// A file with more code is not searched for all its calls, or for all that it does to its stack.
+/// A file with more code is not searched for all its calls, for all its jumps, or for all that it does to its stack.
 const MOST_SEARCHED_FOR_CALLS: u64 = 64 << 20;
+const MOST_SEARCHED_FOR_JUMPS: u64 = 8 << 20;
 const MOST_SEARCHED_FOR_SWITCHES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +30,10 @@ pub struct Instruction {
     pub takes_probe: bool,
     /// It changes nothing that a handler can read.
     pub is_invisible: bool,
+    /// The kernel emulates it after a probe. Any other it single-steps, which takes a second trap.
+    pub is_emulated: bool,
+    /// It only computes with registers, and cannot fault.
+    pub is_plain: bool,
     /// An address that it computes from its own, or a constant that it loads.
     pub refers_to: Option<u64>,
     /// The register, by DWARF's number, and the offset of the memory that it names.
@@ -161,6 +166,44 @@ impl ProgramCode {
         self.elf
             .loaded(instruction.address..instruction.next)
             .map_or(ResultUse::Reads, |code| self.elf.result_use(&code))
+    }
+
+    /// The registers that it may change, besides the program counter.
+    pub fn changed_by(&self, instruction: &Instruction) -> RegisterSet {
+        self.elf
+            .loaded(instruction.address..instruction.next)
+            .map_or(RegisterSet::ALL, |code| self.elf.changed_by(&code))
+    }
+
+    /// Those of some addresses that a direct jump or call anywhere in the file may lead to. `None` if the
+    /// file is too large to search. It is many times faster than decoding it all.
+    pub fn reached_among(&self, addresses: &BTreeSet<u64>) -> Option<FxHashSet<u64>> {
+        let sections = self.elf.code_sections();
+        let size = sections.iter().fold(0, |sum, it| it.end.saturating_add(sum) - it.start);
+        (size <= MOST_SEARCHED_FOR_JUMPS).then_some(())?;
+        let (bounds, mut reached) =
+            (*addresses.first()?..=*addresses.last()?, FxHashSet::default());
+        let mut decoded = (0..0, None);
+        for section in sections {
+            let code = self.elf.loaded(section.clone())?;
+            for (at, to) in self.elf.seeming_jumps(&code, section.start, bounds.clone()) {
+                if !addresses.contains(&to) {
+                    continue;
+                }
+                if !decoded.0.contains(&at) {
+                    let function = self.extent(at).unwrap_or(0..0);
+                    decoded = (function.clone(), self.decode(function));
+                }
+                let is_it = |it: &Instruction| match it.flow {
+                    Flow::Jump(own, _) | Flow::Call(own) => own == Destination::Direct(to),
+                    _ => false,
+                };
+                if decoded.1.as_ref().is_none_or(|all| all.iter().any(is_it)) {
+                    reached.insert(to);
+                }
+            }
+        }
+        Some(reached)
     }
 
     /// Where the return address is at an instruction: at a distance from a register.

@@ -8,7 +8,7 @@ mod symbols;
 mod thread_locals;
 
 use std::fs::File;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -285,6 +285,23 @@ impl Elf {
 
     pub(crate) fn result_use(&self, code: &[u8]) -> crate::ResultUse {
         (self.conventions.result_use)(code)
+    }
+
+    pub(crate) fn changed_by(&self, code: &[u8]) -> rtap_ir::RegisterSet {
+        (self.conventions.changed_by)(code)
+    }
+
+    pub(crate) fn seeming_jumps(
+        &self,
+        code: &[u8],
+        address: u64,
+        into: RangeInclusive<u64>,
+    ) -> Vec<(u64, u64)> {
+        (self.conventions.seeming_jumps)(code, address, into)
+    }
+
+    pub(crate) fn code_sections(&self) -> Vec<Range<u64>> {
+        self.sections.iter().filter(|it| it.is_code()).map(Section::addresses).collect()
     }
 
     /// Whether the page of an offset in the file is in more than one writable segment.

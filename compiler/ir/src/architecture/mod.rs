@@ -13,6 +13,34 @@ impl Register {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegisterSet(u64);
+
+impl RegisterSet {
+    pub const ALL: RegisterSet = RegisterSet(u64::MAX);
+
+    /// Of the register that an offset in `pt_regs` is in.
+    pub fn at(offset: i64) -> RegisterSet {
+        RegisterSet(1u64.checked_shl((offset / 8) as u32).unwrap_or(u64::MAX))
+    }
+
+    pub fn meets(self, other: RegisterSet) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl FromIterator<Register> for RegisterSet {
+    fn from_iter<I: IntoIterator<Item = Register>>(registers: I) -> RegisterSet {
+        RegisterSet(registers.into_iter().fold(0, |bits, register| bits | 1 << register.0))
+    }
+}
+
+impl FromIterator<RegisterSet> for RegisterSet {
+    fn from_iter<I: IntoIterator<Item = RegisterSet>>(sets: I) -> RegisterSet {
+        RegisterSet(sets.into_iter().fold(0, |bits, set| bits | set.0))
+    }
+}
+
 /// Some bits of a 32-bit member of `task_struct`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskFlag {
@@ -37,6 +65,8 @@ pub struct Architecture {
     pub dwarf_registers: &'static [Register],
     pub stack_pointer: Register,
     pub program_counter: Register,
+    /// Those that the unwinder starts from, besides the program counter.
+    pub unwinding_registers: &'static [Register],
     pub function_arguments: &'static [Register],
     /// How many floating-point arguments are passed in registers.
     pub float_arguments: usize,

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! A value without a type is a long, and `#` starts a comment. The alternate form, `{:#}`, is what
-//! [`parse`] reads: it lists the tables, and what each `handler`, `unit` and `block` is on. Text
+//! [`parse`] reads: it lists the tables and stand-ins, and what each `handler`, `unit` and `block` is on. Text
 //! holds no spans, no BTF ids and no layout.
 
 mod parse;

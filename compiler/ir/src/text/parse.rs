@@ -352,8 +352,19 @@ struct Parser {
 }
 
 impl Parser {
-    /// Says whether the line declares a global or a table.
+    /// Says whether the line declares a global, a table or a stand-in.
     fn declaration(&mut self, line: &mut Line<'_>) -> Parsed<bool> {
+        if line.eat("stand-in ") {
+            let ((path, offset), shift) = (line.place()?, line.between("by", "changing")?);
+            let registers = line.bracketed(["[", "]"], |line| {
+                let (word, mut known) = (line.word(), self.draft.module.architecture.registers());
+                let named = known.find(|&(name, _)| name == word);
+                named.map_or_else(|| line.unexpected("a register"), |(_, register)| Ok(register))
+            })?;
+            let stand_in = StandIn { shift, changed: registers.into_iter().collect() };
+            self.draft.stand_ins.insert((std::path::Path::new(path).into(), offset), stand_in);
+            return Ok(true);
+        }
         if line.eat("table") {
             line.between::<u32>("", "=")?;
             let rows = line.bracketed(["[", "]"], Line::constant)?;

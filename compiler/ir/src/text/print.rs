@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use crate::{
     Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId,
     Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Moment, Op, Order,
-    PerfEvent, Runs, SortBy, Statistics, Table, Terminator, Trigger, Turn, Type, Value,
+    PerfEvent, RegisterSet, Runs, SortBy, StandIn, Statistics, Table, Terminator, Trigger, Turn,
+    Type, Value,
 };
 
 /// Shows bytes as a string literal.
@@ -240,6 +241,13 @@ impl Display for Draft {
                 Table::Strings(rows) => list(rows.iter().map(|row| Quoted(row))),
             };
             writeln!(f, "table{} = [{rows}]", id.0)?;
+        }
+        for ((path, offset), StandIn { shift, changed }) in self.stand_ins.iter().filter(|_| whole)
+        {
+            let registers = module.architecture.registers();
+            let names = registers.filter(|&(_, it)| changed.meets(RegisterSet::from_iter([it])));
+            let names = list(names.map(|(name, _)| name));
+            writeln!(f, "stand-in {}+{offset:#x} by {shift} changing [{names}]", path.display())?;
         }
         let joined = |all: Vec<String>| all.join("; ");
         for handler in &self.handlers {

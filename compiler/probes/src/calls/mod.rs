@@ -2,12 +2,13 @@
 //! and with no change to how the program runs.
 //!
 //! `entries` has the calls, and `exits` the returns. `safety` says where the kernel may replace a
-//! return address, which is the cheapest way to see one.
+//! return address, which is the cheapest way to see one, and `stand_ins` where a call is cheapest to see.
 
 mod entries;
 mod exits;
 mod results;
 mod safety;
+mod stand_ins;
 
 use std::cell::{OnceCell, RefCell};
 use std::fmt;

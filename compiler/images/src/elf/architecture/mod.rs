@@ -2,7 +2,11 @@
 
 mod x86_64;
 
-use rtap_ir::Architecture;
+use std::ops::RangeInclusive;
+
+use rtap_ir::{Architecture, RegisterSet};
+
+type Jumps = Vec<(u64, u64)>;
 
 /// In bytes. Only 64-bit files are read, whatever their machine.
 pub const POINTER_SIZE: u8 = 8;
@@ -23,6 +27,10 @@ pub(super) struct ElfConventions {
     pub decode: fn(&[u8], u64) -> Vec<crate::Instruction>,
     /// Of the first instruction of some code.
     pub result_use: fn(&[u8]) -> crate::ResultUse,
+    pub changed_by: fn(&[u8]) -> RegisterSet,
+    /// Each place in some code at an address that could be a direct jump or call into a range, and
+    /// where it would lead. Not all are instructions.
+    pub seeming_jumps: fn(&[u8], u64, RangeInclusive<u64>) -> Jumps,
     /// The relocations for a thread-local variable's offset from the thread pointer, and for the
     /// number of its file.
     pub thread_offset_relocation: u32,

@@ -1,11 +1,14 @@
 //! What is particular to the ELF files of x86-64.
 
+use std::ops::RangeInclusive;
+
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Code, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register,
 };
 use object::elf;
-use rtap_ir::x86_64::X86_64;
+use rtap_ir::RegisterSet;
+use rtap_ir::x86_64::{FLAGS, X86_64};
 
 use super::ElfConventions;
 use crate::{Condition, Destination, Flow, Instruction, ResultUse};
@@ -19,6 +22,8 @@ pub(super) static CONVENTIONS: ElfConventions = ElfConventions {
     stub_slots,
     decode,
     result_use,
+    changed_by,
+    seeming_jumps,
     thread_offset_relocation: elf::R_X86_64_TPOFF64,
     thread_module_relocation: elf::R_X86_64_DTPMOD64,
 };
@@ -63,6 +68,8 @@ fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
             flow: flow(it, &all[nth.saturating_sub(6)..nth]),
             takes_probe: takes_probe(it, &code[it.ip().wrapping_sub(address) as usize..]),
             is_invisible: is_invisible(it),
+            is_emulated: is_emulated(it),
+            is_plain: is_plain(it),
             refers_to: match it.mnemonic() {
                 Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
                 Mnemonic::Mov => it.try_immediate(1).ok(),
@@ -133,6 +140,78 @@ fn is_invisible(it: &iced_x86::Instruction) -> bool {
     let written = it.op0_register();
     it.mnemonic() == Mnemonic::Vzeroupper
         || ((written.is_vector_register() || written.is_k()) && it.rflags_modified() == 0)
+}
+
+/// Calls are left out: with a shadow stack, not every kernel emulates them rightly.
+fn is_emulated(it: &iced_x86::Instruction) -> bool {
+    it.is_jcc_short_or_near()
+        || it.is_jmp_short_or_near()
+        || it.code() == Code::Push_r64
+        || (it.mnemonic() == Mnemonic::Nop && it.len() == 1)
+}
+
+fn is_plain(it: &iced_x86::Instruction) -> bool {
+    use Mnemonic::{
+        Add, And, Cdqe, Cmp, Dec, Endbr64, Imul, Inc, Lea, Mov, Movapd, Movaps, Movsx, Movsxd,
+        Movzx, Neg, Nop, Not, Or, Pxor, Sar, Shl, Shr, Sub, Test, Xor, Xorps,
+    };
+    let is_ordinary = |nth| match it.op_kind(nth) {
+        OpKind::Register => it.op_register(nth).is_gpr() || it.op_register(nth).is_xmm(),
+        kind => kind != OpKind::Memory,
+    };
+    match it.mnemonic() {
+        Endbr64 | Lea | Nop => true,
+        Add | And | Cdqe | Cmp | Dec | Imul | Inc | Mov | Movapd | Movaps | Movsx | Movsxd
+        | Movzx | Neg | Not | Or | Pxor | Sar | Shl | Shr | Sub | Test | Xor | Xorps => {
+            (0..it.op_count()).all(is_ordinary)
+        }
+        _ => false,
+    }
+}
+
+fn changed_by(code: &[u8]) -> RegisterSet {
+    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    const BY_DWARF_NUMBER: [Register; 16] =
+        [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
+    let (instruction, mut factory) =
+        (Decoder::new(64, code, DecoderOptions::NONE).decode(), InstructionInfoFactory::new());
+    let uses = factory.info(&instruction).used_registers().iter();
+    let written = uses.filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead));
+    let general = written.filter_map(|it| {
+        let number =
+            BY_DWARF_NUMBER.iter().position(|&own| own == it.register().full_register())?;
+        X86_64.dwarf_register(number as u16)
+    });
+    general.chain((instruction.rflags_modified() != 0).then_some(FLAGS)).collect()
+}
+
+fn seeming_jumps(code: &[u8], address: u64, into: RangeInclusive<u64>) -> Vec<(u64, u64)> {
+    let mut jumps = Vec::new();
+    let mut note = |at: usize, size: usize, distance: i64| {
+        let from = address.wrapping_add(at as u64);
+        let to = from.wrapping_add(size as u64).wrapping_add_signed(distance);
+        jumps.extend(into.contains(&to).then_some((from, to)));
+    };
+    let word = |at: usize| Some(i32::from_le_bytes(*code.get(at..)?.first_chunk()?));
+    for at in memchr::memchr3_iter(0xe8, 0xe9, 0x0f, code) {
+        match code[at..] {
+            [0x0f, 0x80..=0x8f, ..] => {
+                word(at + 2).into_iter().for_each(|it| note(at, 6, it.into()))
+            }
+            [0x0f, ..] => {}
+            _ => word(at + 1).into_iter().for_each(|it| note(at, 5, it.into())),
+        }
+    }
+    const SHORT_REACH: u64 = 130;
+    let place = |of: u64| (of.saturating_sub(address) as usize).min(code.len());
+    let near = place(into.start().saturating_sub(SHORT_REACH))
+        ..place(into.end().saturating_add(SHORT_REACH));
+    for at in near {
+        if let [0x70..=0x7f | 0xe0..=0xe3 | 0xeb, distance, ..] = code[at..] {
+            note(at, 2, distance.cast_signed().into());
+        }
+    }
+    jumps
 }
 
 fn result_use(code: &[u8]) -> ResultUse {
