@@ -38,15 +38,15 @@ pub fn sort(tracers: &Tracers, rounds: usize) -> Result<()> {
         let workload = format!("./workload 1 2 {keys} {keys} 400000");
         (format!("{keys} keys"), tracers.rtap(&["sort.rtp", &keys.to_string(), "-c", &workload]).1)
     });
-    // The number of sorts, and the least microseconds that one took.
-    let sorts = |command: &mut Command| {
+    // The least milliseconds that a sort took.
+    let fastest = |command: &mut Command| {
         // A warning of rtap's would say why a count is wrong.
         let output = String::from_utf8(command.stderr(Stdio::inherit()).output()?.stdout)?;
         let numbers = output.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
-        let [0, sorts, least] = numbers[..] else { bail!("some keys were miscounted: {output}") };
-        Ok((sorts, least))
+        let [0, least] = numbers[..] else { bail!("some keys were miscounted: {output}") };
+        Ok(least as f64 / 1e3)
     };
-    let all = interleave(&mut entrants, rounds, |command| Ok(sorts(command)?.1 as f64 / 1e3))?;
+    let all = interleave(&mut entrants, rounds, fastest)?;
     println!(
         "\nSorted foreach in a timer, while a handler counts into the array and loses nothing"
     );
@@ -56,12 +56,5 @@ pub fn sort(tracers: &Tracers, rounds: usize) -> Result<()> {
     let growth = all[0].paired(&all[1], |a, b| a / b).spread("x");
     println!("  {:14}{growth}, where n log n gives 12.5x", "growth");
 
-    let (_, largest) = &entrants[0];
-    let mut strace = Command::new("strace");
-    strace.args(["--trace=bpf", "--output=calls"]).arg(largest.get_program());
-    let (times, _) = sorts(strace.args(largest.get_args()))?;
-    let calls =
-        fs::read_to_string("calls")?.lines().filter(|line| line.starts_with("bpf(")).count();
-    println!("  {:14}{calls} in a whole run, with {times} sorts of 100000 keys", "bpf(2) calls");
     Ok(())
 }

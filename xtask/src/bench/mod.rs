@@ -103,7 +103,7 @@ fn measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
 
 /// Builds the workloads, then runs this task again where the rows need it: under private mounts, or in a guest.
 fn prepare_and_measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
-    debian::install(&["gcc", "libc6-dev", "clang", "libbpf-dev", "time", "strace"])?;
+    debian::install(&["gcc", "libc6-dev", "clang", "libbpf-dev", "time"])?;
     let sources = cargo::workspace_root()?.join("xtask/bench");
     let folder = tempfile::Builder::new().prefix("rtap-bench").tempdir()?;
     for file in fs::read_dir(sources)? {
