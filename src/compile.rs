@@ -6,6 +6,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Instant;
 
+use rtap_ir::parallel::STACK_BYTES;
 use rtap_ir::{FileId, Program};
 use rtap_passes::{Compiler, Options, Traced};
 use rtap_syntax::ast::Script;
@@ -17,8 +18,8 @@ use crate::console::{Console, Measure};
 use crate::targets::Targets;
 use crate::{Failure, examples, files, limits};
 
-/// The passes recurse as deep as the parser lets a script nest. Only what they touch costs memory.
-const STACK_BYTES: usize = 256 << 20;
+/// What has to do under `ulimit -v`.
+const SMALL_STACK_BYTES: usize = 32 << 20;
 /// The name of text that came from the command line.
 const INLINE: &str = "<input>";
 
@@ -29,9 +30,12 @@ pub enum Product {
 
 pub fn compile(cli: &Cli, targets: &Targets, console: &Console) -> Result<Product, Failure> {
     let product = thread::scope(|scope| {
-        let compiler = thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
-        let compiler = compiler.spawn_scoped(scope, || passes(cli, targets, console));
-        compiler
+        let start = |stack_bytes| {
+            let compiler = thread::Builder::new().name("compiler".into()).stack_size(stack_bytes);
+            compiler.spawn_scoped(scope, || passes(cli, targets, console))
+        };
+        start(STACK_BYTES)
+            .or_else(|_| start(SMALL_STACK_BYTES))
             .map_err(|error| Diagnostic::cannot("start the compiler's thread", &error))?
             .join()
             .map_err(|_| {
@@ -100,9 +104,14 @@ fn passes(cli: &Cli, targets: &Targets, console: &Console) -> Result<Product, Fa
         return Ok(Product::Text(script.to_string()));
     }
     let checked = run.pass(2, "resolving probes and types", |compiler| compiler.check(script))?;
-    run.compiler.skipped().iter().for_each(|site| console.detail(&format!("skipped {site}")));
+    for site in run.compiler.skipped().iter().filter(|_| cli.verbose > 0) {
+        console.detail(&format!("skipped {site}"));
+    }
     if last == 2 {
-        return Ok(Product::Text(checked.points().flat_map(|point| [point, "\n"]).collect()));
+        let text = checked.points().flat_map(|point| [point, "\n"]).collect();
+        // The process is about to end, and a wildcard can leave a million things to free.
+        std::mem::forget((checked, run));
+        return Ok(Product::Text(text));
     }
     let optimised = run.pass(3, "optimising", |compiler| compiler.optimise(checked))?;
     if last == 3 {

@@ -64,6 +64,13 @@ impl Console {
         }
     }
 
+    /// What is worth knowing, and no fault.
+    pub fn remark(&self, line: &str) {
+        if self.warnings {
+            self.write(format!("note: {line}\n").as_bytes());
+        }
+    }
+
     /// A line for someone who is watching.
     pub fn status(&self, line: &str) {
         if self.terminal || self.verbose {

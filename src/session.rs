@@ -68,6 +68,10 @@ impl Reporter for Listener<'_> {
         self.console.detail(message);
     }
 
+    fn delay(&mut self, message: &str) {
+        self.console.remark(message);
+    }
+
     fn progress(&mut self, Progress { step, done, total }: Progress) {
         if done < total {
             self.console.progress(step, done as u64, Some(total as u64), Measure::Items);

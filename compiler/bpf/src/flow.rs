@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 pub type Position = u32;
 
 pub struct Flow {
-    pub predecessors: IndexVec<BlockId, Vec<BlockId>>,
+    pub predecessors: IndexVec<BlockId, rtap_ir::BlockIds>,
     /// The values that are live once a block has its parameters. Literals are never live.
     pub live_in: IndexVec<BlockId, FxHashSet<Value>>,
     /// The position of each block's first instruction.

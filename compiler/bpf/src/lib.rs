@@ -13,10 +13,11 @@ mod stacks;
 
 pub use rtap_asm::disassemble;
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::{Attach, BpfObject, Module, Unit};
+use rtap_ir::{Attach, BpfObject, Module, Unit, parallel};
 
 use crate::flow::Flow;
 use crate::maps::Maps;
+use crate::plan::StackBudget;
 use crate::select::Input;
 
 /// Makes a program of each unit, and the maps that they use.
@@ -24,14 +25,25 @@ pub fn compile(module: &Module, units: &[Unit]) -> Result<BpfObject, Diagnostic>
     if units.is_empty() {
         return Ok(BpfObject::default());
     }
-    let flows: Vec<Flow> = units.iter().map(|unit| Flow::of(&unit.function)).collect();
+    let flows = parallel::map(units, |unit| Flow::of(&unit.function));
     let (nesting, mut maps) = (nesting::survey(module, units), Maps::new(module));
-    let mut programs = Vec::new();
-    for (unit, flow) in units.iter().zip(&flows) {
-        if let Attach::Slots { table, .. } = unit.attach {
+    let inputs = units.iter().zip(&flows).map(|(unit, flow)| Input {
+        module,
+        nesting: &nesting,
+        unit,
+        flow,
+    });
+    let mut selections = Vec::new();
+    for input in inputs.clone() {
+        if let Attach::Slots { table, .. } = input.unit.attach {
             maps.dispatch(table);
         }
-        programs.push(select::program(Input { module, nesting: &nesting, unit, flow }, &mut maps)?);
+        selections.push(select::select(input, StackBudget::ALL[0], &mut maps)?);
     }
+    // Most of the time goes into giving out registers, for which the maps do not matter.
+    let joined = parallel::map(selections, select::Selection::join);
+    let finished =
+        inputs.zip(joined).map(|(input, joined)| select::finish(input, joined, &mut maps));
+    let programs = finished.collect::<Result<_, _>>()?;
     Ok(BpfObject { maps: maps.finish(), programs })
 }

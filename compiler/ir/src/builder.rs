@@ -2,7 +2,7 @@
 
 use crate::{
     BinaryOp, BlockId, Constant, Edge, Function, Idx, IndexVec, Inst, Intrinsic, Op, Sort, Span,
-    Terminator, Text, Type, Value,
+    Terminator, Text, Type, Value, Values,
 };
 
 /// A string whose bound has not been inferred yet.
@@ -19,7 +19,7 @@ impl<'f> Builder<'f> {
         Builder { function, block, span }
     }
 
-    pub fn emit(&mut self, op: Op, args: &[Value], results: &[Type]) -> Vec<Value> {
+    pub fn emit(&mut self, op: Op, args: &[Value], results: &[Type]) -> Values {
         self.function.append(self.block, op, args, results, self.span)
     }
 
@@ -29,7 +29,7 @@ impl<'f> Builder<'f> {
 
     /// Adds an instruction whose results exist already.
     pub fn define(&mut self, op: Op, args: &[Value], results: &[Value]) {
-        let inst = Inst { op, args: args.to_vec(), results: results.to_vec(), span: self.span };
+        let inst = Inst { op, args: args.into(), results: results.into(), span: self.span };
         self.function[self.block].insts.push(inst);
     }
 
@@ -74,7 +74,7 @@ impl<'f> Builder<'f> {
     }
 
     /// Gives the intrinsic's result, if it has one, and then `ok`, if it can fail.
-    pub fn intrinsic(&mut self, intrinsic: Intrinsic, args: &[Value]) -> Vec<Value> {
+    pub fn intrinsic(&mut self, intrinsic: Intrinsic, args: &[Value]) -> Values {
         let signature = intrinsic.signature();
         let results: Vec<Type> = type_of(signature.result)
             .into_iter()
@@ -89,7 +89,7 @@ impl<'f> Builder<'f> {
     }
 
     /// An intrinsic whose only argument is a constant.
-    pub fn fixed(&mut self, intrinsic: Intrinsic, argument: i64) -> Vec<Value> {
+    pub fn fixed(&mut self, intrinsic: Intrinsic, argument: i64) -> Values {
         let argument = self.long(argument);
         self.intrinsic(intrinsic, &[argument])
     }
@@ -174,6 +174,7 @@ pub fn rewrite(
     for id in function.block_ids() {
         let insts = std::mem::take(&mut function[id].insts);
         let terminator = std::mem::replace(&mut function[id].terminator, Terminator::Return(None));
+        function[id].insts.reserve(insts.len());
         let mut builder = Builder::at(function, id, Span::default());
         for inst in insts {
             builder.span = inst.span;

@@ -21,6 +21,11 @@ crate::id! {
     pub struct Value;
 }
 
+pub type BlockIds = smallvec::SmallVec<[BlockId; 4]>;
+
+/// A few values. Most lists are so short that they need no memory of their own.
+pub type Values = smallvec::SmallVec<[Value; 4]>;
+
 /// The type of a value. The number is its bound: the most bytes that it can hold.
 ///
 /// Bounds are exact only in kernel functions and in the globals that those use. The interpreter
@@ -54,8 +59,8 @@ impl Type {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Inst {
     pub op: Op,
-    pub args: Vec<Value>,
-    pub results: Vec<Value>,
+    pub args: Values,
+    pub results: Values,
     pub span: Span,
 }
 
@@ -237,9 +242,9 @@ impl Function {
         args: &[Value],
         results: &[Type],
         span: Span,
-    ) -> Vec<Value> {
-        let results: Vec<Value> = results.iter().map(|&ty| self.add_value(ty)).collect();
-        self[block].insts.push(Inst { op, args: args.to_vec(), results: results.clone(), span });
+    ) -> Values {
+        let results: Values = results.iter().map(|&ty| self.add_value(ty)).collect();
+        self[block].insts.push(Inst { op, args: args.into(), results: results.clone(), span });
         results
     }
 
@@ -288,8 +293,8 @@ impl Function {
     }
 
     /// The predecessors of each block, once for each edge.
-    pub fn predecessors(&self) -> IndexVec<BlockId, Vec<BlockId>> {
-        let mut predecessors = self.per_block(Vec::new());
+    pub fn predecessors(&self) -> IndexVec<BlockId, BlockIds> {
+        let mut predecessors = self.per_block(BlockIds::new());
         for id in self.block_ids() {
             for successor in self[id].terminator.successors() {
                 predecessors[successor].push(id);
@@ -317,8 +322,12 @@ impl Function {
 
     /// Drops the unreachable blocks, and puts the others in reverse postorder.
     pub fn order_blocks(&mut self) {
-        let (order, mut renamed) = (self.reverse_postorder(), self.per_block(BlockId(0)));
-        let mut blocks = IndexVec::with_capacity(order.len());
+        let order = self.reverse_postorder();
+        if order.iter().copied().eq(self.block_ids()) {
+            return;
+        }
+        let (mut renamed, mut blocks) =
+            (self.per_block(BlockId(0)), IndexVec::with_capacity(order.len()));
         for id in order {
             renamed[id] = blocks.push(std::mem::take(&mut self[id]));
         }

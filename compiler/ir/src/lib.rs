@@ -20,6 +20,7 @@ mod intrinsic;
 mod kprobes;
 mod module;
 mod op;
+pub mod parallel;
 mod program;
 pub mod stacks;
 mod statistics;
@@ -34,7 +35,9 @@ pub use draft::{Draft, Handler, SiteNames, Stage, StandIn};
 pub use event::{
     Calls, Event, KernelAddress, Moment, PerfEvent, Runs, Sampling, Trigger, UserAddress,
 };
-pub use function::{Block, BlockId, Edge, Function, FunctionId, Inst, Terminator, Type, Value};
+pub use function::{
+    Block, BlockId, BlockIds, Edge, Function, FunctionId, Inst, Terminator, Type, Value, Values,
+};
 pub use global::{Change, Global, GlobalId, Holds, Home, Lock, LockId};
 pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};

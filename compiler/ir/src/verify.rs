@@ -117,7 +117,7 @@ impl Verifier<'_> {
         let mut defined_in = self.function.per_value(None);
         for (id, block) in self.function.blocks.iter_enumerated() {
             let insts = block.insts.iter().map(|inst| (inst.args.clone(), inst.results.as_slice()));
-            let steps = [(Vec::new(), block.params.as_slice())].into_iter().chain(insts);
+            let steps = [(crate::Values::new(), block.params.as_slice())].into_iter().chain(insts);
             for (used, defined) in steps.chain([(block.terminator.uses().collect(), &[][..])]) {
                 let reaches = |value: &Value| {
                     defined_in[*value].is_some_and(|home| dominators.dominates(home, id))

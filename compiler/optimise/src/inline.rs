@@ -235,8 +235,8 @@ fn split_at_call(function: &mut Function, id: BlockId, position: usize) -> (Func
     let Some(Inst { op: Op::Call(callee), args, results, span }) = function[id].insts.pop() else {
         unreachable!("the position is that of a call")
     };
-    function[ok].params = results;
-    (callee, Call { args, ok, error: None, span })
+    function[ok].params = results.to_vec();
+    (callee, Call { args: args.to_vec(), ok, error: None, span })
 }
 
 /// Copies `callee` into `function`, and has block `from` end in a jump to it. Gives the new blocks.

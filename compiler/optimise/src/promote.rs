@@ -2,13 +2,13 @@
 
 use rtap_diagnostic::Errors;
 use rtap_ir::builder::{Builder, constant_op, zero};
-use rtap_ir::{BlockId, Draft, Function, IndexVec, LocalId, Op, Type, Value};
+use rtap_ir::{BlockId, BlockIds, Draft, Function, IndexVec, LocalId, Op, Type, Value, parallel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Promotes the locals of every function.
 pub fn promote_variables(draft: &mut Draft) -> Result<(), Errors> {
     let handlers = draft.handlers.iter_mut().map(|handler| &mut handler.function);
-    draft.module.functions.iter_mut().chain(handlers).for_each(promote);
+    parallel::map(draft.module.functions.iter_mut().chain(handlers), promote);
     Ok(())
 }
 
@@ -57,7 +57,7 @@ pub fn promote(function: &mut Function) {
 /// For each block, the variables that may be read after its start before they are set.
 fn live_on_entry(
     function: &Function,
-    predecessors: &IndexVec<BlockId, Vec<BlockId>>,
+    predecessors: &IndexVec<BlockId, BlockIds>,
 ) -> IndexVec<BlockId, Vec<(LocalId, Type)>> {
     let mut set = FxHashSet::default();
     let mut work = Vec::new();

@@ -5,6 +5,7 @@ use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::{constant_op, rewrite, zero};
 use rtap_ir::{
     BinaryOp, Draft, Function, Holds, Home, Intrinsic, LocalId, Module, Op, Terminator, Type,
+    parallel,
 };
 
 use crate::inline::{Inliner, side_of};
@@ -12,10 +13,12 @@ use crate::{promote, simplify};
 
 pub fn specialise_handlers(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Errors> {
     let summaries = crate::Summaries::of(module);
-    let mut inliner = Inliner::new(module, &summaries);
-    let outcomes =
-        handlers.iter_mut().map(|it| specialise(&mut it.function, it.kind, module, &mut inliner));
-    rtap_diagnostic::refuse(outcomes.filter_map(Result::err).collect())
+    let outcomes = parallel::map_with(
+        handlers,
+        || Inliner::new(module, &summaries),
+        |inliner, it| specialise(&mut it.function, it.kind, module, inliner),
+    );
+    rtap_diagnostic::refuse(outcomes.into_iter().filter_map(Result::err).collect())
 }
 
 /// Specialises for the interpreter the blocks, the recipes and what they call, and drops the rest.
@@ -23,14 +26,16 @@ pub fn finish_userspace(draft: &mut Draft) -> Result<(), Errors> {
     crate::sweep::sweep(draft);
     let module = &draft.module;
     let summaries = crate::Summaries::of(module);
-    let mut inliner = Inliner::new(module, &summaries);
-    let mut functions = module.functions.clone();
-    for function in &mut functions {
-        inliner.flatten(function, ProbeKind::Userspace)?;
-        crate::absorb_constants(function);
-        simplify(function, module, crate::Side::User);
-    }
-    draft.module.functions = functions;
+    let finish = |inliner: &mut Inliner<'_>, function: &Function| {
+        let mut function = function.clone();
+        inliner.flatten(&mut function, ProbeKind::Userspace)?;
+        crate::absorb_constants(&mut function);
+        simplify(&mut function, module, crate::Side::User);
+        Ok(function)
+    };
+    let finished =
+        parallel::map_with(&module.functions, || Inliner::new(module, &summaries), finish);
+    draft.module.functions = finished.into_iter().collect::<Result<_, Diagnostic>>()?;
     crate::sweep::sweep(draft);
     Ok(())
 }

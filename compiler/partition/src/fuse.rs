@@ -107,6 +107,13 @@ impl<'a> Fuser<'a> {
 
     /// The handlers of `rows`, one after another. Each row is for one cookie.
     pub(crate) fn fuse(&mut self, rows: &[&[Part<'a>]]) -> Function {
+        let mut fused = self.join(rows);
+        simplify(&mut fused, self.module, Side::Kernel);
+        fused
+    }
+
+    /// The same, before it is simplified.
+    pub(crate) fn join(&mut self, rows: &[&[Part<'a>]]) -> Function {
         let first = &self.handlers[rows[0][0].0].function;
         let mut fused = Function::new(first.name.clone(), first.span);
         let mut at = BlockId(0);
@@ -127,7 +134,6 @@ impl<'a> Fuser<'a> {
             }
             at = next;
         }
-        simplify(&mut fused, self.module, Side::Kernel);
         fused
     }
 

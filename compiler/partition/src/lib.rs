@@ -1,6 +1,7 @@
 //! Decides what runs where: which handlers run in the kernel and in which programs, which string
 //! work is left to userspace, where each global lives and who locks it.
 
+mod alike;
 mod fuse;
 mod legality;
 mod prefault;
@@ -11,6 +12,7 @@ mod stand_ins;
 pub mod strings;
 mod syscalls;
 
+pub use alike::merge_alike_cases;
 pub use fuse::fuse_handlers;
 
 pub use legality::{check_blocks, check_kernel_handlers};

@@ -1,11 +1,13 @@
 //! Turns the probes on system calls into one tracepoint for entry and one for exit, which dispatch
 //! on the call's number.
 
+use std::sync::Arc;
+
 use rtap_ir::abi::DISPATCH_SLOTS;
 use rtap_ir::builder::{Builder, intern, rewrite};
 use rtap_ir::{
     Architecture, Attach, BinaryOp, BlockId, Calls, Event, Function, Intrinsic, Op, ProgramKind,
-    Span, Table, Text, Type, Unit, Value, group_by,
+    Span, Table, Text, Type, Unit, Value, group_by, parallel,
 };
 use rtap_optimise::{Call, Side, simplify, size, splice};
 
@@ -76,14 +78,17 @@ impl<'a> Fuser<'a> {
             parts.sort_by_key(|&(handler, _)| handler);
             parts
         };
-        let mut shaped = Vec::new();
+        let mut joined = Vec::new();
         for &(which, _) in calls {
             let Calls::One(number) = which else { continue };
-            let function = self.fuse(&[&handlers(which)]);
-            shaped.push((std::rc::Rc::new(shape(&function)), (number, function)));
+            joined.push((number, self.join(&[&handlers(which)])));
         }
+        let shaped = parallel::map(joined, |(number, mut function)| {
+            simplify(&mut function, self.module, Side::Kernel);
+            (Arc::new(shape(&function)), (number, function))
+        });
         let mut cases: Vec<Case> =
-            group_by(shaped).into_iter().map(|(_, alike)| self.merge(&alike, returns)).collect();
+            group_by(shaped).into_iter().map(|(_, alike)| self.merge(alike, returns)).collect();
         let others = handlers(Calls::Others);
         if !others.is_empty() {
             cases.push(Case { numbers: Vec::new(), function: self.fuse(&[&others]) });
@@ -91,8 +96,11 @@ impl<'a> Fuser<'a> {
         cases
     }
 
-    fn merge(&mut self, alike: &[(u32, Function)], returns: bool) -> Case {
+    fn merge(&mut self, mut alike: Vec<(u32, Function)>, returns: bool) -> Case {
         let numbers: Vec<u32> = alike.iter().map(|(number, _)| *number).collect();
+        if alike.len() == 1 {
+            return Case { numbers, function: alike.remove(0).1 };
+        }
         let mut others: Vec<_> = alike.iter().map(|(_, function)| function.insts()).collect();
         let mut function = alike[0].1.clone();
         rewrite(&mut function, |builder, inst| {
@@ -185,7 +193,11 @@ fn skip_untraced(builder: &mut Builder<'_>, architecture: &Architecture) {
     builder.require(native);
 }
 
-fn call_number(builder: &mut Builder<'_>, returns: bool, architecture: &Architecture) -> Value {
+pub(crate) fn call_number(
+    builder: &mut Builder<'_>,
+    returns: bool,
+    architecture: &Architecture,
+) -> Value {
     if returns {
         builder.fixed(Intrinsic::SyscallRegister, architecture.syscall_number.offset())[0]
     } else {

@@ -29,6 +29,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fuse",         leaves: Stage::Fused,       run: partition::fuse_handlers },
     Pass { name: "prefault",     leaves: Stage::Fused,       run: partition::add_prefaulting_units },
     Pass { name: "defer",        leaves: Stage::Deferred,    run: strings::defer },
+    Pass { name: "alike",        leaves: Stage::Deferred,    run: partition::merge_alike_cases },
     Pass { name: "expand",       leaves: Stage::Expanded,    run: strings::expand },
     Pass { name: "blocks",       leaves: Stage::Expanded,    run: partition::make_blocks },
     Pass { name: "userspace",    leaves: Stage::Expanded,    run: optimise::finish_userspace },

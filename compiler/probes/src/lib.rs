@@ -34,6 +34,7 @@ pub struct Resolver<'t> {
     known: variables::Answers,
     disassemblies: Memo<Arc<Path>, rtap_target::Result<Rc<calls::Disassembly>>>,
     named_processes: RefCell<BTreeSet<u32>>,
+    tracepoint_ids: Memo<&'static str, Option<u32>>,
 }
 
 /// What `target()` is, and so what a bare `process` means.
@@ -68,8 +69,8 @@ pub struct Found {
 
 impl<'t> Resolver<'t> {
     pub fn new(target: &'t dyn Target, traced: Traced) -> Resolver<'t> {
-        let (guards, known, disassemblies, named_processes) = Default::default();
-        Resolver { target, traced, guards, known, disassemblies, named_processes }
+        let (guards, known, disassemblies, named_processes, tracepoint_ids) = Default::default();
+        Resolver { target, traced, guards, known, disassemblies, named_processes, tracepoint_ids }
     }
 
     /// The pid of each `process(PID)` so far.

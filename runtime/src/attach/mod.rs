@@ -16,17 +16,23 @@ pub(crate) use uprobes::processes as probed_processes;
 
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, Moment, PerfEvent, ProgramKind, SubjectId};
+use rtap_ir::{Attach, BpfProgram, Event, Moment, PerfEvent, ProgramKind, SubjectId, parallel};
 use rustc_hash::FxHashMap;
 
 use crate::load::{Form, Handlers};
 use crate::machine::snippet;
 use crate::sys::bpf::Load;
-use crate::sys::{link, signals};
+use crate::sys::{link, process, signals};
 use crate::{Error, Progress, Reporter};
 
 /// Closing a link mostly waits for grace periods, which many threads can do at once.
 const CLOSING_THREADS: usize = 32;
+
+/// From so many single kprobes on, attaching and detaching can take minutes.
+const SLOW_KPROBES: usize = 200;
+/// The kernel holds up each new kprobe for a grace period, in which it optimises the last ones. Those
+/// that come together share that wait.
+const OPENED_TOGETHER: usize = 32;
 
 /// An event, and the cookie that tells the handler which one fired.
 type Site<'a> = (u64, &'a Event);
@@ -123,21 +129,36 @@ impl<'p> Attacher<'p, '_> {
             };
             self.advance(before - sites.len())?;
         }
-        let many = self.total > kprobes::FEW;
-        for (cookie, event) in sites {
-            let attached = match handlers
-                .get(index, if form == Form::Multi { Form::Single } else { form })?
-            {
-                Ok(program)
-                    if let (Form::Unpreempted, &Event::Syscall { returns, .. }) = (form, event) =>
-                {
-                    syscalls::attach(program.as_fd(), returns).map_err(refused)
-                }
-                Ok(program) => {
-                    attach_one(program.as_fd(), handler.kind, (cookie, event), many, self.targets)
-                }
-                Err(reason) => Err(Error::error(reason)),
-            };
+        if !sites.is_empty() {
+            let form = if form == Form::Multi { Form::Single } else { form };
+            let program = handlers.get(index, form)?.map(AsFd::as_fd);
+            for batch in sites.chunks(OPENED_TOGETHER) {
+                self.attach_singly(handler, (program, form), batch)?;
+            }
+        }
+        self.links.kprobe_subjects.resize(self.links.kprobes.len(), handler.subject);
+        Ok(())
+    }
+
+    fn attach_singly(
+        &mut self,
+        handler: &BpfProgram,
+        (program, form): (Result<BorrowedFd<'_>, &str>, Form),
+        sites: &[Site<'p>],
+    ) -> Result<(), Error> {
+        let (many, targets) = (self.total > kprobes::FEW, self.targets);
+        let attach = |site: Site<'_>| match (program.map_err(Error::error)?, site.1) {
+            (program, &Event::Syscall { returns, .. }) if form == Form::Unpreempted => {
+                syscalls::attach(program, returns).map_err(refused)
+            }
+            (program, _) => attach_one(program, handler.kind, site, many, targets),
+        };
+        let waits = many && matches!(handler.kind, ProgramKind::Kprobe { .. });
+        let outcomes = match waits {
+            true => parallel::map_at_once(sites.to_vec(), attach),
+            false => sites.iter().copied().map(attach).collect(),
+        };
+        for (attached, &(_, event)) in outcomes.into_iter().zip(sites) {
             let count = usize::from(attached.is_ok());
             match (attached, event) {
                 (Ok(links), Event::Kprobe { .. }) => self.links.kprobes.extend(links),
@@ -158,7 +179,6 @@ impl<'p> Attacher<'p, '_> {
             }
             self.advance(count)?;
         }
-        self.links.kprobe_subjects.resize(self.links.kprobes.len(), handler.subject);
         Ok(())
     }
 
@@ -203,6 +223,27 @@ impl<'p> Attacher<'p, '_> {
             self.reporter.note(&format!("skipped {}: {why}", name(site)));
         }
         Ok(())
+    }
+}
+
+fn tell_of_slow_kprobes(program: &rtap_ir::Program, reporter: &mut dyn Reporter) {
+    let entries = program.object.events().filter_map(|event| match event {
+        Event::Kprobe { entry, .. } => Some(*entry),
+        _ => None,
+    });
+    let (entries, inner): (Vec<bool>, Vec<bool>) = entries.partition(|&entry| entry);
+    if entries.len() + inner.len() < SLOW_KPROBES {
+        return;
+    }
+    let single = inner.len() + if kprobes::multi_is_supported() { 0 } else { entries.len() };
+    let advice = match inner.len() {
+        SLOW_KPROBES.. => format!("`.call` leaves out the {} inside functions", inner.len()),
+        _ => "a narrower pattern is quicker, and so is a kernel with kprobe_multi".into(),
+    };
+    if single >= SLOW_KPROBES {
+        reporter.delay(&format!(
+            "the kernel takes these {single} kprobes one by one, which can last minutes; {advice}"
+        ));
     }
 }
 
@@ -328,6 +369,7 @@ impl Links {
     ) -> Result<Links, Error> {
         let programs = &handlers.program.object.programs;
         let total = programs.iter().map(|handler| sites(handler).len()).sum();
+        tell_of_slow_kprobes(handlers.program, reporter);
         let mut attacher = Attacher {
             links: Links::default(),
             skipped: Vec::new(),
@@ -359,6 +401,14 @@ impl Links {
     pub fn detach(mut self, reporter: &mut dyn Reporter) {
         // These close at once, in their order.
         self.syscalls.clear();
+        let count = self.kprobes.len();
+        if count >= SLOW_KPROBES
+            && let Ok(pid) = process::close_in_background(std::mem::take(&mut self.kprobes))
+        {
+            reporter.delay(&format!(
+                "the {count} kprobes are switched off; process {pid} ends when the kernel has removed them"
+            ));
+        }
         self.others.append(&mut self.kprobes);
         let (total, links) = (self.others.len(), Mutex::new(self.others));
         if total < 2 {

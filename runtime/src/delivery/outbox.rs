@@ -185,6 +185,10 @@ impl Reporter for Outbox {
         self.report_text(message, |reporter, text| reporter.note(text));
     }
 
+    fn delay(&mut self, message: &str) {
+        self.report_text(message, |reporter, text| reporter.delay(text));
+    }
+
     fn progress(&mut self, progress: Progress) {
         self.report(move |reporter| reporter.progress(progress));
     }

@@ -30,6 +30,10 @@ pub trait Reporter {
     fn script_warning(&mut self, text: &[u8]);
     /// A detail that `-v` asked for.
     fn note(&mut self, _message: &str) {}
+    /// Why the user will have to wait, or would have had to.
+    fn delay(&mut self, message: &str) {
+        self.note(message);
+    }
     fn progress(&mut self, _progress: Progress) {}
     /// `begin` has run, and so many sites now fire. Not called if there are none.
     fn live(&mut self, _sites: usize) {}

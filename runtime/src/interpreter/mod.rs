@@ -162,15 +162,15 @@ impl<'a> Interpreter<'a> {
         let (targets, value) = match (block.insts.get(frame.next), &block.terminator, result) {
             (Some(call), _, Ok(value)) => {
                 frame.next += 1;
-                (&call.results, value)
+                (&call.results[..], value)
             }
             (None, &Terminator::Invoke { ok, .. }, Ok(value)) => {
                 (frame.block, frame.next) = (ok, 0);
-                (&function[ok].params, value)
+                (&function[ok].params[..], value)
             }
             (None, &Terminator::Invoke { error, .. }, Err(Abort::Raised { message, .. })) => {
                 (frame.block, frame.next) = (error, 0);
-                (&function[error].params, Some(message))
+                (&function[error].params[..], Some(message))
             }
             (.., result) => return result.map(drop),
         };

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -117,6 +117,37 @@ pub fn run_to_next_exec(child: &Child) -> io::Result<()> {
 pub fn detach(child: &Child) -> io::Result<()> {
     // SAFETY: there are no addresses.
     check(unsafe { libc::ptrace(libc::PTRACE_DETACH, child.id(), 0usize, 0usize) }).map(drop)
+}
+
+/// Has a new process close these descriptors and end, so that this one need not wait. Gives its pid.
+/// If there can be none, they are closed here.
+pub fn close_in_background(mut fds: Vec<OwnedFd>) -> io::Result<u32> {
+    let (until_dropped, holder) = io::pipe()?;
+    let mut kept: Vec<_> = fds.iter().map(AsRawFd::as_raw_fd).collect();
+    kept.push(until_dropped.as_raw_fd());
+    kept.sort_unstable();
+    // SAFETY: the child makes only system calls, and never returns.
+    let child = check(unsafe { libc::fork() })?;
+    if child == 0 {
+        // SAFETY: as above. No one in the child uses the other descriptors again.
+        unsafe {
+            libc::setsid();
+            let mut from = 0;
+            for end in kept.iter().copied().chain([c_int::MAX]) {
+                if from < end {
+                    libc::syscall(libc::SYS_close_range, from, end - 1, 0);
+                }
+                from = end.saturating_add(1);
+            }
+            // The last to close a descriptor does the waiting.
+            while rustix::io::read(&until_dropped, &mut [0]) == Err(Errno::INTR) {}
+            kept.iter().for_each(|&fd| _ = libc::close(fd));
+            libc::_exit(0);
+        }
+    }
+    fds.clear();
+    drop(holder);
+    Ok(child as u32)
 }
 
 /// Splits a command line as a shell would, with quotes, variables and wildcards. `None` if it

@@ -38,7 +38,7 @@ impl Selector<'_> {
         if self.flow.uses[value] != 1 || block.terminator.operands() != [value] {
             return None;
         }
-        let inst = block.insts.iter().rev().find(|inst| inst.results == [value])?;
+        let inst = block.insts.iter().rev().find(|inst| inst.results[..] == [value])?;
         let rtap_ir::Op::Binary(op) = inst.op else { return None };
         match op {
             BinaryOp::Eq => Some(Cond::Ne),

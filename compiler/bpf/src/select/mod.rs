@@ -55,41 +55,70 @@ pub struct Input<'a> {
     pub flow: &'a Flow,
 }
 
-pub fn program(input: Input, maps: &mut Maps) -> Result<BpfProgram, Diagnostic> {
-    let function = &input.unit.function;
-    let mut budgets = StackBudget::ALL.into_iter().peekable();
-    while let Some(budget) = budgets.next() {
-        let plan = Plan::of(function, input.flow, input.module, budget);
-        // Only selecting shows which blocks use scratch. If any does, it is done again with that known.
-        let mut selector = Selector::new(input, &plan, budget, maps, function.per_block(false));
-        selector.handler()?;
-        if selector.scratch_users.contains(&true) {
-            let holders = scratch::holders(function, input.flow, &selector.scratch_users);
-            selector = Selector::new(input, &plan, budget, maps, holders);
-            selector.handler()?;
-            let needed = selector.scratch_arena.size + selector.slack;
-            if needed > MAX_SCRATCH {
-                return Err(too_large(
-                    function,
-                    "bytes of working memory",
-                    needed as usize,
-                    MAX_SCRATCH as usize,
-                ));
-            }
-            selector.maps.scratch(needed);
+/// A unit's code, before it has registers.
+pub struct Selection {
+    routines: Routines,
+    written: Vec<(Routine, Code)>,
+    main: Code,
+}
+
+impl Selection {
+    pub fn join(mut self) -> Result<Joined, Excess> {
+        for (routine, code) in self.written {
+            self.routines.complete(routine, code.assemble());
         }
-        let (what, needed, limit) = match selector.join() {
-            Ok(program) => return Ok(program),
-            Err(Excess::Stack { .. }) if budgets.peek().is_some() => continue,
-            Err(Excess::Stack { needed, limit }) => ("bytes of stack", needed, limit),
-            Err(Excess::Functions { needed, limit }) => {
-                ("functions (some for each loop, and for each type of array)", needed, limit)
-            }
-            Err(Excess::Instructions { needed, limit }) => ("instructions", needed, limit),
-        };
-        return Err(too_large(function, what, needed, limit));
+        self.routines.join(self.main.assemble())
     }
-    unreachable!("the last budget gives a program or a refusal")
+}
+
+pub fn select(input: Input, budget: StackBudget, maps: &mut Maps) -> Result<Selection, Diagnostic> {
+    let function = &input.unit.function;
+    let plan = Plan::of(function, input.flow, input.module, budget);
+    // Only selecting shows which blocks use scratch. If any does, it is done again with that known.
+    let mut selector = Selector::new(input, &plan, budget, maps, function.per_block(false));
+    selector.handler()?;
+    if selector.scratch_users.contains(&true) {
+        let holders = scratch::holders(function, input.flow, &selector.scratch_users);
+        selector = Selector::new(input, &plan, budget, maps, holders);
+        selector.handler()?;
+        let needed = selector.scratch_arena.size + selector.slack;
+        if needed > MAX_SCRATCH {
+            let what = "bytes of working memory";
+            return Err(too_large(function, what, needed as usize, MAX_SCRATCH as usize));
+        }
+        selector.maps.scratch(needed);
+    }
+    Ok(Selection { routines: selector.routines, written: selector.written, main: selector.code })
+}
+
+/// Makes a program of what the first budget gave, or of what a smaller one gives if the stack was too deep.
+pub fn finish(
+    input: Input,
+    mut joined: Result<Joined, Excess>,
+    maps: &mut Maps,
+) -> Result<BpfProgram, Diagnostic> {
+    let Unit { function, subject, kind, attach } = input.unit;
+    for &budget in &StackBudget::ALL[1..] {
+        if let Err(Excess::Stack { .. }) = joined {
+            joined = select(input, budget, maps)?.join();
+        }
+    }
+    let Joined { code, mut spans, subprograms } = joined.map_err(|excess| match excess {
+        Excess::Stack { needed, limit } => too_large(function, "bytes of stack", needed, limit),
+        Excess::Functions { needed, limit } => {
+            let what = "functions (some for each loop, and for each type of array)";
+            too_large(function, what, needed, limit)
+        }
+        Excess::Instructions { needed, limit } => {
+            too_large(function, "instructions", needed, limit)
+        }
+    })?;
+    spans
+        .iter_mut()
+        .filter(|span| **span == Span::default())
+        .for_each(|span| *span = function.span);
+    let (name, attach) = (function.name.clone(), attach.clone());
+    Ok(BpfProgram { name, subject: *subject, kind: *kind, attach, code, spans, subprograms })
 }
 
 fn too_large(function: &Function, what: &str, needed: usize, limit: usize) -> Diagnostic {
@@ -272,27 +301,6 @@ impl<'a> Selector<'a> {
         let routine = self.routines.declare(name);
         self.written.push((routine, code));
         routine
-    }
-
-    fn join(mut self) -> Result<BpfProgram, Excess> {
-        for (routine, code) in self.written {
-            self.routines.complete(routine, code.assemble());
-        }
-        let Joined { code, mut spans, subprograms } = self.routines.join(self.code.assemble())?;
-        let Unit { function, subject, kind, attach } = self.unit;
-        spans
-            .iter_mut()
-            .filter(|span| **span == Span::default())
-            .for_each(|span| *span = function.span);
-        Ok(BpfProgram {
-            name: function.name.clone(),
-            subject: *subject,
-            kind: *kind,
-            attach: attach.clone(),
-            code,
-            spans,
-            subprograms,
-        })
     }
 
     /// The count of this unit's runs that were lost so.

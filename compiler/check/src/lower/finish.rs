@@ -49,7 +49,8 @@ fn fill_in(
         let is_long = |nth: usize| builder.function.type_of(inst.args[nth]) == Type::Long;
         match &mut inst.op {
             Op::Binary(_) if !is_long(0) => {
-                inst.args = vec![builder.ask(Intrinsic::Compare, &inst.args), builder.long(0)]
+                inst.args =
+                    [builder.ask(Intrinsic::Compare, &inst.args), builder.long(0)][..].into()
             }
             // `print` takes values of either type, and starts out with `%s` for each.
             Op::Print(format) | Op::Format(format) => {

@@ -47,7 +47,7 @@ impl Lowerer<'_, '_> {
         for (function, pid) in others.chain(named).collect::<Vec<_>>() {
             let site = Site::before_all(Guard::new(function, [pid.into()]));
             let body = self.open_handler("begin", span, site.clone());
-            self.add_handler(body, vec![(0, site)], None);
+            self.add_handler(body, &[(0, &site)], None);
         }
     }
 }

@@ -55,7 +55,7 @@ type Point = (BlockId, usize);
 struct Paths<'a> {
     function: &'a Function,
     pointers: &'a Pointers,
-    predecessors: IndexVec<BlockId, Vec<BlockId>>,
+    predecessors: IndexVec<BlockId, rtap_ir::BlockIds>,
     /// The values that are read from a local.
     reads: FxHashMap<Value, (LocalId, Point)>,
 }

@@ -31,6 +31,10 @@ pub struct Probes {
     pub unassigned: FxHashMap<Span, Option<Diagnostic>>,
 }
 
+fn borrowed(sites: &[(u32, Site)]) -> Vec<(u32, &Site)> {
+    sites.iter().map(|(id, site)| (*id, site)).collect()
+}
+
 impl Lowerer<'_, '_> {
     pub(super) fn probe(&mut self, Declared { item: probe, file }: &Declared<Probe>) {
         let typed_arguments = self.library.reach(Child::Stmt(&probe.body), *file).other_stacks;
@@ -107,22 +111,23 @@ impl Lowerer<'_, '_> {
         if sites[0].runs != Runs::Never {
             self.note_unassigned_locals(offered);
         }
-        let sites: Vec<(u32, Site)> = (self.probes.serial..).zip(sites).collect();
+        let numbered = (self.probes.serial..).zip(&sites);
         self.probes.serial += sites.len() as u32;
         if let Some(entry) = self.body.saving.handler.take() {
-            let entries = sites.iter().filter_map(|(id, site)| Some((*id, site.entry()?)));
-            self.add_handler(*entry, entries.collect(), alias);
+            let entries: Vec<_> =
+                numbered.clone().filter_map(|(id, site)| Some((id, site.entry()?))).collect();
+            self.add_handler(*entry, &borrowed(&entries), alias);
         }
         let idle = Body::new("", Span::default(), self.body.file);
         let body = std::mem::replace(&mut self.body, idle);
-        self.add_handler(body, sites, alias);
+        self.add_handler(body, &Vec::from_iter(numbered), alias);
     }
 
     /// Each site comes with its number, which its helpers share.
     pub(super) fn add_handler(
         &mut self,
         body: Body,
-        sites: Vec<(u32, Site)>,
+        sites: &[(u32, &Site)],
         alias: Option<&Arc<str>>,
     ) {
         let helpers =
@@ -130,10 +135,10 @@ impl Lowerer<'_, '_> {
         for (_, helpers) in group_by(helpers) {
             let name = format!("{} (helper)", body.function.name);
             let helper = self.open_handler(&name, body.function.span, helpers[0].1.clone());
-            self.add_handler(helper, helpers, alias);
+            self.add_handler(helper, &borrowed(&helpers), alias);
         }
         let mut named = Vec::with_capacity(sites.len());
-        for (id, site) in sites {
+        for &(id, site) in sites {
             let (name, full_name) =
                 (alias.unwrap_or(&site.point), site.full_name.as_ref().unwrap_or(&site.function));
             let texts = [&site.point, name, &site.function, &site.module, full_name];

@@ -182,7 +182,7 @@ impl Lowerer<'_, '_> {
         keys: &[Value],
         value: Value,
         span: Span,
-    ) -> Vec<Value> {
+    ) -> rtap_ir::Values {
         self.note_change(id, span);
         self.global(id).written = true;
         let results = if matches!(op, Op::Add(_)) { &[Type::Long; 2][..] } else { &[Type::Long] };

@@ -30,11 +30,11 @@ pub fn group_sites(
         return vec![sites];
     }
     let questions = Questions::of(segments);
-    let keyed = sites.into_iter().map(|site| {
+    let key_of = |site: &Site| {
         let entry = if questions.targets.is_empty() { None } else { site.entry() };
         let answer = |&(target, in_entry): &(&Target, bool)| {
             let asked =
-                if in_entry || is_saved_on_entry(target, &site) { entry.as_ref()? } else { &site };
+                if in_entry || is_saved_on_entry(target, site) { entry.as_ref()? } else { site };
             match resolve_target(resolver, Some(asked), target, None).ok()? {
                 Answer::Number(reading) if !questions.carries_types => {
                     Some(Answer::Number(Reading { ty: None, ..reading }))
@@ -44,8 +44,14 @@ pub fn group_sites(
         };
         let answers: Vec<Option<Answer>> = questions.targets.iter().map(answer).collect();
         let module = questions.casts.then(|| site.module.clone());
-        (Rc::new((site.kind(), site.runs == Runs::Never, site.all_guards(), module, answers)), site)
-    });
+        (site.kind(), site.runs == Runs::Never, site.all_guards(), module, answers)
+    };
+    // Most often all are alike, and there can be too many to move about.
+    let first = sites.first().map(key_of);
+    if sites.iter().skip(1).all(|site| first == Some(key_of(site))) {
+        return first.map(|_| sites).into_iter().collect();
+    }
+    let keyed = sites.into_iter().map(|site| (Rc::new(key_of(&site)), site));
     group_by(keyed).into_iter().map(|(_, sites)| sites).collect()
 }
 

@@ -497,7 +497,12 @@ impl Parser {
             }
             let (op, mut args) = self.operation(line, function)?;
             args.extend(line.list("", Line::value)?);
-            function[block].insts.push(Inst { op, args, results, span: Span::default() });
+            function[block].insts.push(Inst {
+                op,
+                args: args.into(),
+                results: results.into(),
+                span: Span::default(),
+            });
         }
         if line.is_over() { Ok(()) } else { line.unexpected("the end of the line") }
     }
@@ -624,7 +629,7 @@ impl Parser {
             "fail" => return self.call(line, function, Op::Fail),
             "step" => {
                 let cursor = line.value()?;
-                let walk = function.insts().find(|inst| inst.results == [cursor]);
+                let walk = function.insts().find(|inst| inst.results[..] == [cursor]);
                 let id =
                     walk.and_then(|walk| walk.op.global()).ok_or("no walk makes this cursor")?;
                 return Ok((Op::Step(id), vec![cursor]));

@@ -1,6 +1,6 @@
 //! Removes instructions and block parameters whose values nothing needs.
 
-use rtap_ir::{BlockId, Effect, Function, IndexVec, Inst, Op, Terminator, Value};
+use rtap_ir::{BlockId, Effect, Function, IndexVec, Inst, Op, Terminator, Value, Values};
 
 use super::Side;
 
@@ -38,12 +38,12 @@ pub fn remove(function: &mut Function, side: Side) {
 }
 
 fn live_values(function: &Function, side: Side) -> IndexVec<Value, bool> {
-    let mut needs: IndexVec<Value, Vec<Value>> = function.per_value(Vec::new());
+    let mut needs: IndexVec<Value, Values> = function.per_value(Values::new());
     let mut work = function[BlockId(0)].params.clone();
     for block in &function.blocks {
         for inst in &block.insts {
             if is_removable(inst, side) {
-                inst.results.iter().for_each(|result| needs[*result].extend(&inst.args));
+                inst.results.iter().for_each(|result| needs[*result].extend_from_slice(&inst.args));
             } else {
                 work.extend(&inst.args);
             }
@@ -61,7 +61,7 @@ fn live_values(function: &Function, side: Side) -> IndexVec<Value, bool> {
     let mut live = function.per_value(false);
     while let Some(value) = work.pop() {
         live[value] = true;
-        work.append(&mut needs[value]);
+        work.extend(needs[value].drain(..));
     }
     live
 }

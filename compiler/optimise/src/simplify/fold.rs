@@ -5,23 +5,30 @@ use std::sync::Arc;
 use rtap_ir::builder::{STRING, constant_of, constant_op, definitions};
 use rtap_ir::format::{Argument, Format, Piece, digits};
 use rtap_ir::{
-    BinaryOp, Constant, Function, IndexVec, Inst, Intrinsic, Module, Op, Text, Type, Value,
+    BinaryOp, Constant, Function, IndexVec, Inst, Intrinsic, Module, Op, Text, Type, Value, Values,
 };
-use rustc_hash::FxHashMap;
 
 /// The pure instructions that have been seen, by their first result.
-#[derive(Default)]
-pub struct Known(FxHashMap<Value, (Op, Vec<Value>)>);
+pub struct Known(IndexVec<Value, Option<(Op, Values)>>);
 
 impl Known {
+    pub fn with_room_for(function: &Function) -> Known {
+        Known(function.per_value(None))
+    }
+
     pub fn learn(&mut self, inst: &Inst) {
-        self.0.extend(
-            inst.results.first().map(|&result| (result, (inst.op.clone(), inst.args.clone()))),
-        );
+        if let Some(&result) = inst.results.first() {
+            self.0.resize(self.0.len().max(result.0 as usize + 1), None);
+            self.0[result] = Some((inst.op.clone(), inst.args.clone()));
+        }
+    }
+
+    fn get(&self, value: Value) -> Option<&(Op, Values)> {
+        self.0.get(value)?.as_ref()
     }
 
     pub fn constant(&self, value: Value) -> Option<&Op> {
-        self.0.get(&value).map(|(op, _)| op).filter(|op| matches!(op, Op::Const(_) | Op::Text(_)))
+        self.get(value).map(|(op, _)| op).filter(|op| matches!(op, Op::Const(_) | Op::Text(_)))
     }
 
     pub fn long(&self, value: Value) -> Option<i64> {
@@ -33,7 +40,7 @@ impl Known {
     }
 
     pub fn binary(&self, value: Value) -> Option<(BinaryOp, Value, Value)> {
-        if let (Op::Binary(op), args) = self.0.get(&value)? {
+        if let (Op::Binary(op), args) = self.get(value)? {
             Some((*op, args[0], args[1]))
         } else {
             None
@@ -42,7 +49,7 @@ impl Known {
 
     /// The string that `value` is the comparison of with `""`.
     fn compared_with_empty(&self, value: Value) -> Option<Value> {
-        let (Op::Intrinsic(Intrinsic::Compare), args) = self.0.get(&value)? else { return None };
+        let (Op::Intrinsic(Intrinsic::Compare), args) = self.get(value)? else { return None };
         let empty = args.iter().position(|&arg| self.text(arg) == Some(b""))?;
         Some(args[1 - empty])
     }
@@ -182,7 +189,7 @@ pub fn absorb_constants(function: &mut Function) {
         definitions(function).into_iter().map(|inst| constant_of(&inst?.op)).collect();
     for inst in function.insts_mut() {
         let (Op::Format(format) | Op::Print(format)) = &mut inst.op else { continue };
-        let (mut absorbed, mut kept) = (Format::default(), Vec::new());
+        let (mut absorbed, mut kept) = (Format::default(), Values::new());
         let mut args = inst.args.iter().copied();
         for piece in &format.pieces {
             let conversion = match piece {

@@ -9,7 +9,7 @@ pub use fold::absorb_constants;
 use graph::renumber_values;
 use rtap_diagnostic::Errors;
 use rtap_ir::builder::{constant_op, zero};
-use rtap_ir::{Draft, Function, Holds, Module, Op};
+use rtap_ir::{Draft, Function, Holds, Module, Op, parallel};
 
 /// Which executor a function is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub fn simplify_all(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Er
             assigned[id] = true;
         }
     }
-    for function in all {
+    parallel::map(all, |function| {
         for inst in function.insts_mut() {
             if let Op::Load(id) = inst.op
                 && let Holds::Value(ty) = module[id].holds
@@ -40,7 +40,7 @@ pub fn simplify_all(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Er
             }
         }
         simplify(function, module, Side::User);
-    }
+    });
     module.functions = functions;
     Ok(())
 }

@@ -2,10 +2,11 @@
 //! that dominates it, and decides the branches whose conditions are known.
 
 use rtap_ir::{
-    BinaryOp, BlockId, Dominators, Effect, Function, Inst, Intrinsic, Module, Op, Terminator, Type,
-    Value,
+    BinaryOp, BlockId, Dominators, Effect, Function, IndexVec, Inst, Intrinsic, Module, Op,
+    Terminator, Type, Value, Values,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::Side;
 use super::fold::{Folded, Known, Operand, fold};
@@ -17,9 +18,9 @@ pub fn number_values(function: &mut Function, module: &Module, side: Side) {
     let mut numbering = Numbering {
         module,
         side,
-        known: Known::default(),
-        same: FxHashMap::default(),
-        available: FxHashMap::default(),
+        known: Known::with_room_for(function),
+        same: function.types.indices().collect(),
+        available: FxHashMap::with_capacity_and_hasher(function.types.len(), FxBuildHasher),
         truths: FxHashMap::default(),
         dominators: Dominators::with_room_for(function),
     };
@@ -27,14 +28,15 @@ pub fn number_values(function: &mut Function, module: &Module, side: Side) {
     let mut reached = function.per_block(false);
     for id in function.block_ids() {
         let mut from = predecessors[id].clone();
-        from.retain(|&from| {
+        from.retain(|&mut from| {
             from >= id
                 || (reached[from] && function[from].terminator.successors().any(|to| to == id))
         });
         if id.0 == 0 || from.iter().any(|&from| from < id) {
             reached[id] = true;
             numbering.enter(function, id, &from);
-            for inst in std::mem::take(&mut function[id].insts) {
+            let room = Vec::with_capacity(function[id].insts.len());
+            for inst in std::mem::replace(&mut function[id].insts, room) {
                 numbering.add(function, id, inst);
             }
             numbering.decide(&mut function[id].terminator, id);
@@ -44,15 +46,15 @@ pub fn number_values(function: &mut Function, module: &Module, side: Side) {
 }
 
 /// The blocks that computed something, and the results.
-type Occurrences = Vec<(BlockId, Vec<Value>)>;
+type Occurrences = SmallVec<[(BlockId, Values); 1]>;
 
 struct Numbering<'m> {
     module: &'m Module,
     side: Side,
     known: Known,
-    /// Values that are replaced by an earlier one.
-    same: FxHashMap<Value, Value>,
-    available: FxHashMap<(Op, Vec<Value>), Occurrences>,
+    /// The earlier value that replaces each, or itself.
+    same: IndexVec<Value, Value>,
+    available: FxHashMap<(Op, Values), Occurrences>,
     /// The blocks below which a condition is known to hold, or not to.
     truths: FxHashMap<Value, Vec<(BlockId, bool)>>,
     dominators: Dominators,
@@ -60,7 +62,11 @@ struct Numbering<'m> {
 
 impl Numbering<'_> {
     fn find(&self, value: Value) -> Value {
-        self.same.get(&value).copied().unwrap_or(value)
+        self.same[value]
+    }
+
+    fn add_value(&mut self, function: &mut Function, ty: Type) -> Value {
+        self.same.push(function.add_value(ty))
     }
 
     /// Learns what the edges `from` other blocks say about this one.
@@ -78,10 +84,10 @@ impl Numbering<'_> {
                 .flat_map(|&from| function[from].terminator.edges())
                 .filter(|edge| edge.to == id);
             let args = edges.map(|edge| self.find(edge.args[nth])).filter(|&arg| arg != param);
-            let args: Vec<Value> = args.collect();
+            let args: Values = args.collect();
             let Some(&first) = args.first() else { continue };
             if args.iter().all(|&arg| arg == first) {
-                self.same.insert(param, first);
+                self.same[param] = first;
             } else if let Some(op) = self.known.constant(first)
                 && args.iter().all(|&arg| self.known.constant(arg) == Some(op))
             {
@@ -90,13 +96,13 @@ impl Numbering<'_> {
         }
         let insts = std::mem::take(&mut function[id].insts);
         for (param, op) in constants {
-            let value = function.add_value(function.type_of(param));
+            let value = self.add_value(function, function.type_of(param));
             self.add(
                 function,
                 id,
-                Inst { op, args: Vec::new(), results: vec![value], span: function.span },
+                Inst { op, args: Values::new(), results: [value][..].into(), span: function.span },
             );
-            self.same.insert(param, self.find(value));
+            self.same[param] = self.find(value);
         }
         let defined = std::mem::replace(&mut function[id].insts, insts);
         // They are numbered already, and walking them again finds each to be its own replacement.
@@ -108,20 +114,25 @@ impl Numbering<'_> {
         while let Some(folded) = fold(&inst, &self.known, self.module) {
             match folded {
                 Folded::Same(value) => {
-                    self.same.insert(inst.results[0], value);
+                    self.same[inst.results[0]] = value;
                     return;
                 }
                 Folded::Into(op, operands) => {
-                    let (span, mut args) = (inst.span, Vec::new());
+                    let (span, mut args) = (inst.span, Values::new());
                     for operand in operands {
                         args.push(match operand {
                             Operand::Existing(value) => value,
                             Operand::New(op, args, ty) => {
-                                let value = function.add_value(ty);
+                                let value = self.add_value(function, ty);
                                 self.add(
                                     function,
                                     id,
-                                    Inst { op, args, results: vec![value], span },
+                                    Inst {
+                                        op,
+                                        args: args.into(),
+                                        results: [value][..].into(),
+                                        span,
+                                    },
                                 );
                                 self.find(value)
                             }
@@ -143,9 +154,8 @@ impl Numbering<'_> {
             match latest.find(|(block, _)| self.dominators.dominates(*block, id)) {
                 Some((_, earlier)) if *earlier == inst.results => {}
                 Some((_, earlier)) => {
-                    return self
-                        .same
-                        .extend(inst.results.iter().copied().zip(earlier.iter().copied()));
+                    let pairs = inst.results.iter().zip(earlier);
+                    return pairs.for_each(|(&result, &earlier)| self.same[result] = earlier);
                 }
                 None => occurrences.push((id, inst.results.clone())),
             }

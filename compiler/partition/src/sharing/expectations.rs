@@ -25,7 +25,7 @@ pub fn check_expectations_late(Draft { module, handlers, .. }: &mut Draft) -> Re
             let start = block
                 .insts
                 .iter()
-                .position(|inst| inst.results == [expected])
+                .position(|inst| inst.results[..] == [expected])
                 .map_or(0, |at| at + 1);
             let matters = match block.terminator {
                 Terminator::Branch { condition, .. } => saved[condition],
@@ -58,7 +58,7 @@ fn take_expectations(function: &mut Function) -> Option<(BlockId, Value)> {
             let Some(earlier) = all.replace(inst.args[0]) else { continue };
             inst.args.push(earlier);
             (inst.op, inst.results) =
-                (Op::Binary(BinaryOp::And), vec![function.add_value(rtap_ir::Type::Long)]);
+                (Op::Binary(BinaryOp::And), [function.add_value(rtap_ir::Type::Long)][..].into());
             all = Some(inst.results[0]);
         }
         function[home].insts.push(inst);

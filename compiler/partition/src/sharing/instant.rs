@@ -201,7 +201,8 @@ impl Instant {
                     id
                 });
                 let both = whole.insts_mut().chain(kernel_part.insts_mut());
-                both.filter(|inst| inst.results == [value]).for_each(|inst| inst.op = Op::Load(id));
+                both.filter(|inst| inst.results[..] == [value])
+                    .for_each(|inst| inst.op = Op::Load(id));
             }
             absorb_constants(&mut kernel_part);
             self.parts.push((1 << bit, kernel_part));

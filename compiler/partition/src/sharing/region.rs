@@ -31,7 +31,7 @@ impl Region {
         let wanting = function.block_ids().filter(|&id| {
             after_need[id] && function[id].insts.iter().any(|inst| needs(inst) || shows_order(inst))
         });
-        let need_ahead = reached(function, wanting, |id| predecessors[id].clone());
+        let need_ahead = reached(function, wanting, |id| predecessors[id].to_vec());
         let mut region =
             Region { starts: function.per_block(None), held_on_entry: function.per_block(false) };
         for (id, block) in function.blocks.iter_enumerated() {

@@ -13,28 +13,28 @@ pub use bounds::infer_bounds;
 pub(crate) use deferral::{Deferral, is_output};
 use recipes::Recipes;
 use rtap_diagnostic::{Errors, refuse};
-use rtap_ir::{Draft, Function, Handler, Op};
+use rtap_ir::{Draft, Function, Handler, Op, parallel};
 use rtap_optimise::{Inliner, Side, Summaries, absorb_constants, simplify};
 
 /// Inlines the pure calls whose results the kernel needs, and then those that these make.
 pub fn inline_needed_calls(Draft { module, handlers, .. }: &mut Draft) -> Result<(), Errors> {
     let summaries = Summaries::of(module);
-    let mut inliner = Inliner::new(module, &summaries);
     let mut handlers: Vec<&mut Handler> = handlers.iter_mut().filter(|it| it.in_kernel()).collect();
     loop {
         let functions: Vec<&Function> = handlers.iter().map(|handler| &handler.function).collect();
         let deferral = Deferral::of(&functions, module, &summaries);
-        let mut inlined = false;
-        for (index, Handler { function, kind, .. }) in handlers.iter_mut().enumerate() {
-            let needed = |value| deferral.is_needed(index, value);
-            let is_call = |inst: &&rtap_ir::Inst| matches!(inst.op, Op::Call(_));
-            if function.insts().filter(is_call).any(|inst| inst.results.iter().copied().any(needed))
-            {
-                inliner.inline_calls(function, *kind, &needed)?;
-                inlined = true;
-            }
-        }
-        if !inlined {
+        let needs_a_call = |(index, handler): &(usize, &mut &mut Handler)| {
+            let calls = handler.function.insts().filter(|inst| matches!(inst.op, Op::Call(_)));
+            calls.flat_map(|inst| &inst.results).any(|&value| deferral.is_needed(*index, value))
+        };
+        let outcomes = parallel::map_with(
+            handlers.iter_mut().enumerate().filter(needs_a_call),
+            || Inliner::new(module, &summaries),
+            |inliner, (index, Handler { function, kind, .. })| {
+                inliner.inline_calls(function, *kind, &|value| deferral.is_needed(index, value))
+            },
+        );
+        if outcomes.into_iter().collect::<Result<Vec<()>, _>>()?.is_empty() {
             return Ok(());
         }
     }
@@ -46,21 +46,18 @@ pub fn defer(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
     let deferral = Deferral::of(&functions, module, &Summaries::of(module));
     refuse(deferral.check())?;
     let mut recipes = Recipes::new(module, &deferral);
-    units
-        .iter_mut()
-        .enumerate()
-        .for_each(|(index, unit)| recipes.extract(index, &mut unit.function));
-    units.iter_mut().for_each(|unit| simplify(&mut unit.function, module, Side::Kernel));
+    units.iter_mut().enumerate().for_each(|(index, unit)| recipes.extract(index, unit));
+    parallel::map(units, |unit| simplify(&mut unit.function, module, Side::Kernel));
     Ok(())
 }
 
 /// Spells out with simpler operations the formats and the regular expressions' groups that are left.
 pub fn expand(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
-    for unit in units {
+    for unit in &mut *units {
         absorb_constants(&mut unit.function);
         refuse(captures::expand_captures(&mut unit.function, module))?;
         formats::expand_formats(&mut unit.function, module);
-        simplify(&mut unit.function, module, Side::Kernel);
     }
+    parallel::map(units, |unit| simplify(&mut unit.function, module, Side::Kernel));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use rtap_ir::builder::{Builder, Definitions, STRING, definitions, text_recipe};
 use rtap_ir::{
-    BinaryOp, BlockId, Edge, Function, FunctionId, Holds, Inst, Intrinsic, Module, Op, Span,
-    Terminator, Text, Type, Value, stacks,
+    Attach, BinaryOp, BlockId, Edge, Function, FunctionId, Holds, Inst, Intrinsic, Module, Op,
+    Span, Terminator, Text, Type, Unit, Value, Values, stacks,
 };
 use rtap_optimise::{Side, absorb_constants, simplify};
 use rustc_hash::FxHashMap;
@@ -39,8 +39,8 @@ impl<'a> Recipes<'a> {
         Recipes { module, deferral, known }
     }
 
-    /// Rewrites the function that the analysis knows as `index`.
-    pub fn extract(&mut self, index: usize, function: &mut Function) {
+    /// Rewrites the unit that the analysis knows as `index`.
+    pub fn extract(&mut self, index: usize, Unit { function, attach, .. }: &mut Unit) {
         for (value, ty) in function.types.iter_mut_enumerated() {
             if self.deferral.is_term(index, value) {
                 *ty = Type::Term(0);
@@ -52,6 +52,7 @@ impl<'a> Recipes<'a> {
             index,
             definitions: definitions(&original),
             deferral: self.deferral,
+            is_case: matches!(attach, Attach::Slots { .. }),
         };
         for id in original.block_ids() {
             function[id].insts.clear();
@@ -115,7 +116,7 @@ impl<'a> Recipes<'a> {
     fn emit(&mut self, builder: &mut Builder<'_>, source: &Source<'_>, prints: &mut Vec<&Inst>) {
         let Some(first) = prints.first() else { return };
         builder.span = first.span;
-        let mut slice = Slice::new(source);
+        let mut slice = Slice { takes_arithmetic: source.is_case, ..Slice::new(source) };
         prints.drain(..).for_each(|print| _ = slice.copy(print));
         let (recipe, captured) = self.finish(slice);
         builder.define(Op::Emit(recipe), &captured, &[]);
@@ -201,9 +202,17 @@ struct Source<'a> {
     index: usize,
     definitions: Definitions<'a>,
     deferral: &'a Deferral,
+    /// It is one of many, for some system calls.
+    is_case: bool,
 }
 
 impl Source<'_> {
+    /// Whether the instruction works one value with a constant, as in cutting a register to an `int`.
+    fn adjusts_a_value(&self, inst: &Inst) -> bool {
+        matches!(inst.op, Op::Binary(_))
+            && self.definitions[inst.args[1]].is_some_and(|it| matches!(it.op, Op::Const(_)))
+    }
+
     fn emptiness(&self, value: Value) -> Option<Emptiness> {
         self.deferral.tested_emptiness(self.index, value)
     }
@@ -220,6 +229,8 @@ struct Slice<'a> {
     recipe: Function,
     captured: Vec<Value>,
     copies: FxHashMap<Value, Value>,
+    /// It does simple arithmetic too, which leaves more cases alike in the kernel.
+    takes_arithmetic: bool,
 }
 
 impl<'a> Slice<'a> {
@@ -229,6 +240,7 @@ impl<'a> Slice<'a> {
             recipe: Function::new("", Span::default()),
             captured: Vec::new(),
             copies: FxHashMap::default(),
+            takes_arithmetic: false,
         }
     }
 
@@ -237,9 +249,11 @@ impl<'a> Slice<'a> {
         if let Some(&copy) = self.copies.get(&value) {
             return copy;
         }
-        let Source { function, index, definitions, deferral } = self.source;
+        let Source { function, index, definitions, deferral, .. } = self.source;
         let moves = |inst: &&Inst| {
-            matches!(inst.op, Op::Const(_) | Op::Text(_)) || deferral.is_deferred(*index, value)
+            matches!(inst.op, Op::Const(_) | Op::Text(_))
+                || deferral.is_deferred(*index, value)
+                || (self.takes_arithmetic && self.source.adjusts_a_value(inst))
         };
         let copy = if let Some(inst) = definitions[value].filter(moves) {
             self.copy(inst)[0]
@@ -251,7 +265,7 @@ impl<'a> Slice<'a> {
         copy
     }
 
-    fn copy(&mut self, inst: &Inst) -> Vec<Value> {
+    fn copy(&mut self, inst: &Inst) -> Values {
         let args: Vec<Value> = inst.args.iter().map(|&arg| self.take(arg)).collect();
         let results: Vec<Type> =
             inst.results.iter().map(|&result| self.source.function.type_of(result)).collect();

@@ -33,7 +33,7 @@ impl Disassembly {
     }
 
     /// The instruction to probe for the one at an address, which runs just when that does.
-    pub fn stand_in(&self, address: u64) -> Result<u64, Obstacle> {
+    pub fn probeable_for(&self, address: u64) -> Result<u64, Obstacle> {
         let later = self.first_probeable(address)?;
         let is_joined = |body: &Body| {
             let mut passed =

@@ -152,7 +152,7 @@ impl Disassembly {
         .then_some(())?;
         match call.to {
             _ if call.is_jump && call.condition == Condition::ALWAYS => Some(call.address),
-            Destination::Direct(address) => self.stand_in(address).ok(),
+            Destination::Direct(address) => self.probeable_for(address).ok(),
             _ => None,
         }
     }

@@ -8,6 +8,7 @@ use rtap_ir::{Event, RegisterSet, StandIn, group_by};
 use rtap_target::{Destination, Flow, Instruction};
 
 use super::Disassembly;
+use super::entries::jumps_to;
 use crate::Resolver;
 
 /// A probe moves past no more instructions.
@@ -66,10 +67,7 @@ impl Disassembly {
         let passed = &run[..cheap];
         let changed: RegisterSet = passed.iter().map(|it| self.code.changed_by(it)).collect();
         let joints: Vec<u64> = passed.iter().map(|it| it.next).collect();
-        let is_joined = |it: &Instruction| match it.flow {
-            Flow::Jump(Destination::Direct(to), _) => joints.contains(&to),
-            _ => false,
-        };
+        let is_joined = |&joint: &u64| jumps_to(&body, joint).next().is_some();
         let is_named = |&joint: &u64| self.code.symbols().at(joint).any(|it| it.code);
         let jumps_anywhere = |it: &Instruction| {
             matches!(it.flow, Flow::Jump(Destination::Table | Destination::Computed, _))
@@ -77,7 +75,7 @@ impl Disassembly {
         let is_evident =
             probed == start && changed == RegisterSet::default() && run[cheap].flow == Flow::Next;
         let is_sound = passed.iter().all(|it| it.is_plain)
-            && !body.instructions.iter().any(is_joined)
+            && !joints.iter().any(is_joined)
             && !joints.iter().any(is_named)
             && (is_evident || !body.instructions.iter().any(jumps_anywhere));
         let shift = (run[cheap].address - probed) as u32;

@@ -113,7 +113,11 @@ impl Resolver<'_> {
     /// The sites of a probe point, or `None` if no family has its shape.
     pub fn sites(&self, written: &ProbePoint, needs: Needs) -> Result<Option<Found>, Diagnostic> {
         let (mut found, mut failure) = (None::<Found>, None);
+        let first = &*written.components[0].name;
         for (shapes, provider) in FAMILIES {
+            if !first.contains('*') && !shapes.contains(first) {
+                continue;
+            }
             let mut ways = Vec::new();
             let slots: Vec<_> = shapes.split('.').collect();
             fill(&slots, (&written.components, false), &mut Vec::new(), &mut ways);

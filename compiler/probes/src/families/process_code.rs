@@ -239,7 +239,7 @@ impl<'a> Collector<'a> {
         if hit.is_entry {
             (code.address, watch) = disassembly.calls(code.address)?;
         } else {
-            code.address = disassembly.stand_in(code.address)?;
+            code.address = disassembly.probeable_for(code.address)?;
         }
         let returns =
             returns.then(|| disassembly.returns(start, code.address, &hit.function)).transpose()?;

@@ -35,7 +35,7 @@ pub(super) fn syscalls(resolver: &Resolver, point: &Point) -> Matches {
 }
 
 pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Matches {
-    let tracepoint = |name: &str| {
+    let tracepoint = |name: &'static str| {
         let btf_id = Some(resolver.tracepoint_id(point, name)?);
         Ok(Site::new(
             Runs::Kernel(Event::Tracepoint { name: name.into(), btf_id, by_thread: false }),

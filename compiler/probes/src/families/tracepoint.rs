@@ -186,9 +186,14 @@ fn no_match(resolver: &Resolver, point: &Point, subsystem: &str, name: &str) -> 
 
 impl Resolver<'_> {
     /// The BTF id of a tracepoint in vmlinux that a family is built on.
-    pub(super) fn tracepoint_id(&self, point: &Point, name: &str) -> Result<u32, Diagnostic> {
+    pub(super) fn tracepoint_id(
+        &self,
+        point: &Point,
+        name: &'static str,
+    ) -> Result<u32, Diagnostic> {
         let btf = self.target.btf(&Image::Kernel).map_err(|error| point.lacks("", &error))?;
-        let id = btf.find(BtfKind::Typedef, &format!("{TYPEDEF}{name}")).first().copied();
+        let find = || btf.find(BtfKind::Typedef, &format!("{TYPEDEF}{name}")).first().copied();
+        let id = self.tracepoint_ids.get(&name, find);
         id.ok_or_else(|| {
             let error = point
                 .error("", format!("this needs the tracepoint {name}, which the kernel lacks"));

@@ -1,9 +1,10 @@
 //! Finds functions, and the places where they are inlined.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use gimli::{UnitOffset, constants as dw};
+use rtap_ir::parallel;
 use rustc_hash::FxHashMap;
 
 use super::paths::FileFilter;
@@ -30,17 +31,19 @@ pub struct Instance {
     pub position: Position,
 }
 
+pub type PathTest<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
 /// Which functions to find.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     /// The one name that `name` accepts, if there is only one.
     pub exact: Option<&'a str>,
     /// Tests the name and the mangled name.
-    pub name: &'a dyn Fn(&str, Option<&str>) -> bool,
+    pub name: &'a (dyn Fn(&str, Option<&str>) -> bool + Sync),
     /// Tests the declaring file.
-    pub file: Option<&'a dyn Fn(&str) -> bool>,
+    pub file: Option<PathTest<'a>>,
     /// Tests the file that was compiled.
-    pub unit: Option<&'a dyn Fn(&str) -> bool>,
+    pub unit: Option<PathTest<'a>>,
     /// Whether to find inlined instances too.
     pub inlined: bool,
 }
@@ -65,7 +68,11 @@ struct Nesting {
 impl Dwarf {
     /// The instances that the query accepts, in the order of the debuginfo.
     pub fn functions(&self, query: Query, mut found: impl FnMut(Instance)) -> Result<()> {
-        self.checked(self.each_unit(query, &mut |unit| self.scan(unit, query, &mut found)))
+        let scan = |unit: &Arc<DebugUnit>| {
+            let mut instances = Vec::new();
+            self.scan(unit, query, &mut |instance| instances.push(instance)).map(|()| instances)
+        };
+        self.checked(self.each_unit(query, scan, &mut found))
     }
 
     /// The innermost function around an address, of those that are called or also of the `inlined`.
@@ -86,17 +93,19 @@ impl Dwarf {
         self.checked(search())
     }
 
-    /// Visits the units that may hold what the query asks for.
-    pub(super) fn each_unit(
+    /// Searches the units that may hold what the query asks for, side by side.
+    pub(super) fn each_unit<T: Send>(
         &self,
         query: Query,
-        visit: &mut dyn FnMut(&Arc<DebugUnit>) -> Parsed<()>,
+        search: impl Fn(&Arc<DebugUnit>) -> Parsed<Vec<T>> + Sync,
+        found: &mut dyn FnMut(T),
     ) -> Parsed<()> {
         let indexed =
             query.file.filter(|_| query.exact.is_none()).and_then(|it| self.units_using(it));
         // After dwz or link-time optimisation, a unit's functions may be declared in another.
         let whole = !matches!(self.linking, Linking::Program(_));
-        let mut files = query.file.filter(|_| whole && indexed.is_none()).map(FileFilter::new);
+        let files = query.file.filter(|_| whole && indexed.is_none());
+        let files = files.map(|accepts| Mutex::new(FileFilter::new(accepts)));
         let ids = match (indexed, query.exact) {
             (Some(ids), _) => ids,
             (None, Some(name)) => match self.only_units(name, query)? {
@@ -107,15 +116,15 @@ impl Dwarf {
                 self.units_of_symbols(query).map_or_else(|| self.unit_ids(false), Ok)?
             }
         };
-        for id in ids {
-            let unit = self.unit(id)?;
-            if query.unit.is_none_or(|accepts| accepts(&self.unit_path(&unit)))
-                && files.as_mut().is_none_or(|files| files.accepts_any(self, &unit))
-            {
-                visit(&unit)?;
-            }
-        }
-        Ok(())
+        let search = |id: &UnitId| {
+            let unit = self.unit(*id)?;
+            let mut files = files.as_ref().and_then(|files| files.lock().ok());
+            let wanted = query.unit.is_none_or(|accepts| accepts(&self.unit_path(&unit)))
+                && files.take().is_none_or(|mut files| files.accepts_any(self, &unit));
+            drop(files);
+            if wanted { search(&unit) } else { Ok(Vec::new()) }
+        };
+        parallel::stream(&ids, search, |all| all.map(|all| all.into_iter().for_each(&mut *found)))
     }
 
     /// The units of a kernel's functions that are really called: each of those has a symbol.

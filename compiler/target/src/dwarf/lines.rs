@@ -102,8 +102,11 @@ impl Dwarf {
     /// Every line that has code, in the functions that the query accepts.
     pub fn statements(&self, query: Query) -> Result<Vec<Statement>> {
         let mut statements = Vec::new();
-        let mut visit = |unit: &Arc<DebugUnit>| self.statements_in(unit, query, &mut statements);
-        self.checked(self.each_unit(query, &mut visit))?;
+        let search = |unit: &Arc<DebugUnit>| {
+            let mut own = Vec::new();
+            self.statements_in(unit, query, &mut own).map(|()| own)
+        };
+        self.checked(self.each_unit(query, search, &mut |statement| statements.push(statement)))?;
         Ok(statements)
     }
 

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, DebugInfoOffset, DwAt, UnitOffset, constants as dw};
 
-pub use functions::{Declaration, Instance, Query};
+pub use functions::{Declaration, Instance, PathTest, Query};
 pub use lines::Statement;
 pub use location::{Formula, Location, LocationPiece, Unavailable};
 pub use variables::{Convention, Language, Position, Scope, Variable};

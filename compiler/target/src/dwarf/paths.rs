@@ -13,12 +13,12 @@ type PathKey = (usize, usize);
 
 /// Tests the files of a kernel's units against one pattern, where there is no index of them.
 pub(super) struct FileFilter<'a> {
-    accepts: &'a dyn Fn(&str) -> bool,
+    accepts: super::PathTest<'a>,
     known: FxHashMap<PathKey, bool>,
 }
 
 impl<'a> FileFilter<'a> {
-    pub fn new(accepts: &'a dyn Fn(&str) -> bool) -> FileFilter<'a> {
+    pub fn new(accepts: super::PathTest<'a>) -> FileFilter<'a> {
         FileFilter { accepts, known: FxHashMap::default() }
     }
 
@@ -98,15 +98,15 @@ impl Dwarf {
 
     /// Every source file, for suggestions.
     pub fn files(&self) -> Vec<String> {
-        let files = std::cell::RefCell::new(std::collections::BTreeSet::new());
+        let (sender, paths) = std::sync::mpsc::channel();
         let note = |path: &str| {
-            files.borrow_mut().insert(path.to_owned());
+            _ = sender.send(path.to_owned());
             false
         };
         let mut filter = FileFilter::new(&note);
         for unit in self.unit_ids(false).into_iter().flatten().flat_map(|id| self.unit(id)) {
             filter.accepts_any(self, &unit);
         }
-        files.take().into_iter().collect()
+        std::collections::BTreeSet::from_iter(paths.try_iter()).into_iter().collect()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::Architecture;
-use rtap_target::dwarf::{Declaration, Instance, Position, Query, Statement};
+use rtap_target::dwarf::{Declaration, Instance, PathTest, Position, Query, Statement};
 use rtap_target::{Dwarf, Error, Image, ProgramCode, Spelling, Symbol, Symbols, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,7 +41,7 @@ pub(super) struct CodeSearch<'a> {
     pub symbols: Arc<Symbols>,
     pub dwarf: Result<Arc<Dwarf>, Error>,
     /// Limits it to some of the files that were compiled.
-    pub units: Option<&'a dyn Fn(&str) -> bool>,
+    pub units: Option<PathTest<'a>>,
     /// Its machine code, if it is a program.
     pub code: Option<&'a ProgramCode>,
 }
