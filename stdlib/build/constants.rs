@@ -1,69 +1,121 @@
 //! Makes the functions that name constants, from `tables/constants.txt`.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::{Debug, Write};
 
 use crate::{Result, Tapsets};
 
-/// The values of an enum below this are rows of a table. The others are compared one by one.
-const MOST_ROWS: i64 = 600;
+/// The values of an enum that lie this close together are rows of one table.
+const WIDEST_GAP: i64 = 32;
 
 type Names = Vec<(i64, String)>;
+
+/// A name in a table.
+struct Constant {
+    value: i64,
+    name: String,
+    /// SystemTap does not know this flag.
+    is_newer: bool,
+    /// For a command, a letter for each of its arguments.
+    shape: Option<String>,
+}
+
+/// What follows a table's name.
+#[derive(Default)]
+struct Options<'a> {
+    prefix: &'a str,
+    /// A mask, and the enum that its bits hold.
+    field: Option<(i64, &'a str)>,
+    is_wide: bool,
+    is_decimal: bool,
+}
 
 pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
     let mut all = BTreeMap::new();
     for (head, body) in crate::records(table) {
         let (kind, name, options) = match head.split(' ').collect::<Vec<_>>()[..] {
-            [kind @ ("enum" | "flags" | "values"), name, ref options @ ..] => {
-                (kind, name, options.to_vec())
+            [kind @ ("enum" | "names" | "flags" | "values"), name, ref options @ ..] => {
+                (kind, name, Options::parse(options)?)
             }
-            _ => return Err(format!("expected enum, flags or values: {head}").into()),
+            _ => return Err(format!("expected enum, names, flags or values: {head}").into()),
         };
-        let field = options.iter().find_map(|option| option.split_once(':'));
-        let prefix = options.iter().find(|option| !option.contains(':')).unwrap_or(&"");
-        let names = names(prefix, &body.join(" "), kind == "flags")?;
+        let constants = constants(options.prefix, &body.join(" "), kind == "flags")?;
+        let names: Names = constants.iter().map(|each| (each.value, each.name.clone())).collect();
         all.extend(names.iter().map(|(value, name)| (name.clone(), *value)));
-        let text = match kind {
+        let mut text = match kind {
             "values" => continue,
-            "flags" => flags(name, &names, field)?,
-            _ => format!(
-                "{}\nfunction __show_{name}:string(value:long) {{\n    \
-                 name = __{name}_name(value)\n    \
-                 return name != \"\" ? name : sprintf(\"%d\", value)\n}}\n",
-                lookup(name, names)?
-            ),
+            "flags" => flags(name, &constants, &options)?,
+            "names" => lookup(name, names)?,
+            _ => lookup(name, names)? + &name_or_number(name, &options),
         };
+        let shapes: Names =
+            constants.into_iter().filter_map(|each| Some((each.value, each.shape?))).collect();
+        if !shapes.is_empty() {
+            text += &table_function(&format!("__{name}_shape"), shapes)?;
+        }
         tapsets.push((format!("constants/{name}.rtp"), text));
     }
     tapsets.push(("constants/by_name.rtp".into(), by_name(&all)?));
     Ok(())
 }
 
-/// The function that `@const("NAME")` calls. It folds to one number.
-fn by_name(all: &BTreeMap<String, i64>) -> Result<String> {
-    let mut text = String::from("function __constant:long(name:string) {\n");
-    text += "    if (name == \"HZ\") return HZ()\n";
-    text += "    if (name == \"MAXSTRINGLEN\") return @MAXSTRINGLEN\n";
-    for (name, value) in all {
-        writeln!(text, "    if (name == \"{name}\") return {value:#x}")?;
+impl<'a> Options<'a> {
+    fn parse(words: &[&'a str]) -> Result<Options<'a>> {
+        let mut options = Options::default();
+        for &word in words {
+            match (word, word.split_once(':')) {
+                ("wide", _) => options.is_wide = true,
+                ("decimal", _) => options.is_decimal = true,
+                (_, Some((mask, field))) => options.field = Some((number(mask)?, field)),
+                _ => options.prefix = word,
+            }
+        }
+        Ok(options)
     }
-    text += "    __refuse(\"rtap reads no headers, and does not know the constant `\" . name\n";
-    Ok(text + "        . \"`; write its value instead\")\n}\n")
 }
 
-fn names(prefix: &str, words: &str, are_bits: bool) -> Result<Names> {
-    let mut names = Names::new();
+/// The function that `@const("NAME")` calls. It folds to one number. Each use inlines it first, so it
+/// is a binary search of two tables, in which a value is a letter for each six bits.
+fn by_name(all: &BTreeMap<String, i64>) -> Result<String> {
+    const DIGITS: usize = 11;
+    let letters = |value: &i64| -> String {
+        (0..DIGITS).map(|digit| char::from(b'0' + (value >> (6 * digit) & 63) as u8)).collect()
+    };
+    let names = row("index", all.keys());
+    let mut text = format!("private function name_at:string(index:long) {{ return {names} }}\n");
+    text += "function __constant:long(name:string) {\n";
+    text += "    if (name == \"HZ\") return HZ()\n";
+    text += "    if (name == \"MAXSTRINGLEN\") return @MAXSTRINGLEN\n";
+    writeln!(text, "    if (__max_string() < {DIGITS}) __refuse(\"MAXSTRINGLEN is too small\")")?;
+    for step in (0..=all.len().ilog2()).rev().map(|power| 1_usize << power) {
+        let (next, count) = (format!("index + {step}"), all.len());
+        writeln!(text, "    index += {step} * ({next} < {count} & name_at({next}) <= name)")?;
+    }
+    text += "    if (name_at(index) != name) {\n";
+    text += "        __refuse(\"rtap reads no headers, and does not know the constant `\" . name\n";
+    text += "            . \"`; write its value instead\")\n    }\n";
+    writeln!(text, "    digits = {}", row("index", all.values().map(letters)))?;
+    for digit in 0..DIGITS {
+        writeln!(text, "    value |= (__byte_at(digits, {digit}) - 48) << {}", 6 * digit)?;
+    }
+    Ok(text + "    return value\n}\n")
+}
+
+fn constants(prefix: &str, words: &str, are_bits: bool) -> Result<Vec<Constant>> {
+    let mut constants = Vec::new();
     let mut next = i64::from(are_bits);
     for word in words.split_whitespace() {
+        let (word, shape) = word.split_once(':').map_or((word, None), |(a, b)| (a, Some(b.into())));
         let (name, value) = match word.split_once('=') {
             Some((name, value)) => (name, number(value)?),
             None => (word, next),
         };
         next = if are_bits { value << 1 } else { value.wrapping_add(1) };
+        let (name, is_newer) = (name.trim_start_matches('+'), name.starts_with('+'));
         let name = name.strip_prefix('!').map_or_else(|| format!("{prefix}{name}"), str::to_owned);
-        names.push((value, name));
+        constants.push(Constant { value, name, is_newer, shape });
     }
-    Ok(names)
+    Ok(constants)
 }
 
 fn number(text: &str) -> Result<i64> {
@@ -73,37 +125,85 @@ fn number(text: &str) -> Result<i64> {
 }
 
 /// The function `__NAME_name`, which gives `""` for a value that has no name.
-pub fn lookup(name: &str, mut names: Names) -> Result<String> {
-    names.sort();
-    let mut text = format!("function __{name}_name:string(value:long) {{\n");
-    let (rows, outliers): (Names, Names) =
-        names.into_iter().partition(|(value, _)| (0..MOST_ROWS).contains(value));
-    for (value, name) in outliers {
-        writeln!(text, "    if (value == {value}) return \"{name}\"")?;
-    }
-    let Some(&(last, _)) = rows.last() else { return Ok(text + "    return \"\"\n}\n") };
-    text += "    return __row(value";
-    for index in 0..=last {
-        let name = rows.iter().find(|(value, _)| *value == index).map_or("", |(_, name)| name);
-        write!(text, ",{}\"{name}\"", if index % 6 == 0 { "\n        " } else { " " })?;
-    }
-    Ok(text + ")\n}\n")
+pub fn lookup(name: &str, names: Names) -> Result<String> {
+    table_function(&format!("__{name}_name"), names)
 }
 
-fn flags(name: &str, names: &Names, field: Option<(&str, &str)>) -> Result<String> {
+fn table_function(function: &str, mut names: Names) -> Result<String> {
+    names.sort();
+    let mut text = format!("function {function}:string(value:long) {{\n");
+    let mut runs = names.chunk_by(|a, b| b.0 - a.0 <= WIDEST_GAP).rev().peekable();
+    while let Some(run) = runs.next() {
+        let (first, last) = (run[0].0, run[run.len() - 1].0);
+        let first =
+            if runs.peek().is_none() && (0..WIDEST_GAP).contains(&first) { 0 } else { first };
+        let name_of = |value| run.iter().find(|each| each.0 == value).map_or("", |each| &each.1);
+        let index = if first == 0 { "value".into() } else { format!("value - {first}") };
+        let row = row(&index, (first..=last).map(name_of));
+        match runs.peek() {
+            Some(_) if first == last => {
+                writeln!(text, "    if (value == {first}) return \"{}\"", run[0].1)?;
+            }
+            Some(_) => writeln!(text, "    if (value >= {first}) return {row}")?,
+            None => writeln!(text, "    return {row}")?,
+        }
+    }
+    Ok(text + "}\n")
+}
+
+fn row(index: &str, texts: impl Iterator<Item = impl Debug>) -> String {
+    let texts: Vec<_> = texts.map(|text| format!("{text:?}")).collect();
+    let lines: Vec<_> = texts.chunks(6).map(|line| line.join(", ")).collect();
+    format!("__row({index},\n        {})", lines.join(",\n        "))
+}
+
+fn name_or_number(name: &str, options: &Options) -> String {
+    let number = match options {
+        Options { is_decimal: true, .. } => "\"%d\", value",
+        Options { is_wide: true, .. } => "\"%#x\", value",
+        _ => "\"%#x\", value & 0xffffffff",
+    };
+    format!(
+        "function __show_{name}:string(value:long) {{\n    name = __{name}_name(value)\n    \
+         return name != \"\" ? name : sprintf({number})\n}}\n"
+    )
+}
+
+/// A loop over two tables, so that the code does not grow with the number of flags.
+fn flags(name: &str, constants: &[Constant], options: &Options) -> Result<String> {
     let mut text = format!("function __show_{name}:string(value:long) {{\n");
-    if let Some((mask, field)) = field {
-        writeln!(text, "    text = \"|\" . __show_{field}(value & {mask})\n    value &= ~{mask}")?;
-    } else {
-        let zero = names.iter().find(|(bits, _)| *bits == 0).map_or("0x0", |(_, name)| name);
-        writeln!(text, "    if (!value) return \"{zero}\"")?;
+    if !options.is_wide {
+        text += "    value &= 0xffffffff\n";
     }
-    for (bits, name) in names.iter().filter(|(bits, _)| *bits != 0) {
-        let take = format!("text .= \"|{name}\"; value &= ~{bits:#x}");
-        writeln!(text, "    if ((value & {bits:#x}) == {bits:#x}) {{ {take} }}")?;
+    let (zero, flags): (Vec<_>, Vec<_>) = constants.iter().partition(|each| each.value == 0);
+    if let [Constant { name, .. }] = zero[..] {
+        writeln!(text, "    if (!value) return \"{name}\"")?;
     }
-    // A 32-bit argument arrives sign-extended.
-    text += "    if (value >> 32 == -1) value &= 0xffffffff\n";
-    text += "    if (value) text .= sprintf(\"|%#x\", value)\n";
-    Ok(text + "    return __substring(text, 1, __length(text))\n}\n")
+    if let Some((mask, field)) = options.field {
+        writeln!(text, "    text = __{field}_name(value & {mask})")?;
+        writeln!(text, "    if (text != \"\") value &= ~{mask} else text = __{field}_name(0)")?;
+        text += "    if (text != \"\") text .= \"|\"\n";
+    }
+
+    let (mut known, mut newer, mut shifts, mut sets) = (0, 0_u64, String::new(), String::new());
+    for (index, flag) in flags.iter().enumerate() {
+        known |= flag.value;
+        newer |= u64::from(flag.is_newer) << index;
+        shifts.push(char::from(b'0' + u8::try_from(flag.value.trailing_zeros())?));
+        if flag.value.count_ones() > 1 {
+            write!(sets, "index == {index} ? {:#x} : ", flag.value)?;
+        }
+    }
+    let mut test = "(value & bits) == bits".to_owned();
+    if newer != 0 {
+        writeln!(text, "    unused = value & ~{known:#x} ? {newer:#x} : 0")?;
+        test += " & ~unused >> index";
+    }
+    let names = row("index", flags.iter().map(|flag| format!("{}|", flag.name)));
+    writeln!(text, "    for (index = 0; value && index < {}; index++) {{", flags.len())?;
+    writeln!(text, "        bits = {sets}1 << __byte_at({shifts:?}, index) - 48")?;
+    writeln!(text, "        if ({test}) {{ value ^= bits; text .= {names} }}\n    }}")?;
+    let rest = if options.is_decimal { "%d" } else { "%#x" };
+    writeln!(text, "    if (value || !__length(text)) return sprintf(\"%s{rest}\", text, value)")?;
+    Ok(text + "    return __substring(text, 0, __length(text) - 1)\n}\n")
 }

@@ -13,6 +13,7 @@ const SIGNED_32: &[&str] = &[
     "timer_t",
 ];
 
+#[derive(Clone)]
 pub struct Parameter<'a> {
     /// As in the kernel: `char *filename`.
     pub declaration: &'a str,
@@ -23,7 +24,9 @@ pub struct Parameter<'a> {
     shown: Shown<'a>,
 }
 
+#[derive(Clone)]
 enum Shown<'a> {
+    Hidden,
     Number { conversion: &'static str },
     Text { format: &'a str, other: Option<&'a str>, variables: Vec<String> },
 }
@@ -32,19 +35,20 @@ impl<'a> Parameter<'a> {
     pub fn parse(position: usize, text: &'a str) -> Parameter<'a> {
         let (text, format) = text.split_once(": ").unwrap_or((text, ""));
         let (declaration, variables) = text.split_once(" as ").unwrap_or((text, ""));
+        let (declaration, taken_as) = declaration.split_once(" is ").unwrap_or((declaration, ""));
         let (ty, name) = declaration.rsplit_once([' ', '*']).unwrap_or(("", declaration));
         let is_pointer = declaration.contains('*');
         let variables =
             list(variables, || format!("{name}{}", if is_pointer { "_uaddr" } else { "" }));
 
         let register = format!("__syscall_register(@__SYSCALL_ARGUMENT_{})", position + 1);
+        let ty = if taken_as.is_empty() { ty } else { taken_as };
         // However the kernel declares a descriptor, programs pass an int.
         let is_int = SIGNED_32.contains(&ty) || name.ends_with("fd") || name == "fildes";
         let (value, conversion) = match ty {
             _ if is_pointer => (register, "%p"),
             _ if is_int => (format!("({register} << 32 >> 32)"), "%d"),
-            "unsigned int" | "u32" => (format!("({register} & 0xffffffff)"), "%d"),
-            "umode_t" => (format!("({register} & 0xffff)"), "%d"),
+            "unsigned int" | "u32" | "umode_t" => (format!("({register} & 0xffffffff)"), "%d"),
             "long" | "off_t" | "loff_t" => (register, "%d"),
             _ => (register, "%u"),
         };
@@ -52,6 +56,7 @@ impl<'a> Parameter<'a> {
         let (format, texts) = format.split_once(' ').unwrap_or((format, ""));
         let shown = match format {
             "" => Shown::Number { conversion },
+            "hidden" => Shown::Hidden,
             "hex" => Shown::Number { conversion: "%#x" },
             "octal" => Shown::Number { conversion: "%#o" },
             _ => {
@@ -69,17 +74,21 @@ impl<'a> Parameter<'a> {
         Parameter { declaration, name, value, variables, shown }
     }
 
-    /// Its conversion in `argstr`, and the expression for that.
-    pub fn in_argstr(&self, all: &[Parameter]) -> (&'static str, String) {
-        let value = &self.value;
+    /// Its conversion in `argstr` and the expression for that, unless it is left out.
+    pub fn in_argstr(&self, all: &[Parameter]) -> Option<(&'static str, String)> {
         match self.shown {
-            Shown::Number { conversion } => (conversion, value.clone()),
-            Shown::Text { format: "text", .. } => ("%s", format!("user_string_quoted({value})")),
-            Shown::Text { format, other, .. } => {
-                let other = all.iter().find(|parameter| Some(parameter.name) == other);
-                let other = other.map_or_else(String::new, |other| format!(", {}", other.value));
-                ("%s", format!("__show_{format}({value}{other})"))
-            }
+            Shown::Hidden => None,
+            Shown::Number { conversion } => Some((conversion, self.value.clone())),
+            Shown::Text { format, other, .. } => Some(("%s", self.text(format, other, all))),
+        }
+    }
+
+    fn text(&self, format: &str, other: Option<&str>, all: &[Parameter]) -> String {
+        let other = all.iter().find(|parameter| Some(parameter.name) == other);
+        let other = other.map_or_else(String::new, |other| format!(", {}", other.value));
+        match format {
+            "text" => format!("user_string_quoted({})", self.value),
+            _ => format!("__show_{format}({}{other})", self.value),
         }
     }
 
@@ -87,9 +96,9 @@ impl<'a> Parameter<'a> {
     pub fn assignments(&self, all: &[Parameter]) -> Vec<(String, String)> {
         let mut assignments: Vec<_> =
             self.variables.iter().map(|variable| (variable.clone(), self.value.clone())).collect();
-        if let Shown::Text { format, variables, .. } = &self.shown {
+        if let Shown::Text { format, other, variables } = &self.shown {
             for variable in variables {
-                assignments.push((variable.clone(), self.in_argstr(all).1));
+                assignments.push((variable.clone(), self.text(format, *other, all)));
                 if *format == "text" {
                     let unquoted = format!("__unquoted({})", self.value);
                     assignments.push((format!("{variable}_unquoted"), unquoted));

@@ -9,6 +9,7 @@ use crate::{Result, Tapsets, constants};
 /// SystemTap has one family of aliases for each way in which it can probe a system call.
 const FAMILIES: [&str; 4] = ["syscall", "nd_syscall", "tp_syscall", "dw_syscall"];
 
+#[derive(Clone)]
 struct Call<'a> {
     number: i64,
     name: &'a str,
@@ -34,7 +35,8 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
     let mut files = BTreeMap::<&str, String>::new();
     for (head, statements) in crate::records(table) {
         if let [word, alias, "like", model] = head.split(' ').collect::<Vec<_>>()[..] {
-            let call = calls.iter().find(|call| call.name == model).ok_or(head)?;
+            let mut call = calls.iter().find(|call| call.name == model).ok_or(head)?.clone();
+            call.statements.extend(statements);
             let role = if word == "also" { Role::SecondName } else { Role::Absent };
             call.write(files.entry(alias).or_default(), alias, alias, role)?;
             continue;
@@ -138,9 +140,10 @@ impl<'a> Call<'a> {
         let all = &self.parameters;
         let mut assignments: Vec<_> = all.iter().flat_map(|each| each.assignments(all)).collect();
         let (conversions, values): (Vec<_>, Vec<_>) =
-            all.iter().map(|each| each.in_argstr(all)).unzip();
+            all.iter().filter_map(|each| each.in_argstr(all)).unzip();
         let argstr = match all[..] {
             [] => "\"\"".to_owned(),
+            _ if conversions == ["%s"] => values.concat(),
             _ => format!("sprintf(\"{}\", {})", conversions.join(", "), values.join(", ")),
         };
         assignments.push(("argstr".into(), argstr));

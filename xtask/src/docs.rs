@@ -52,6 +52,9 @@ when it returns. `nd_syscall`, `tp_syscall` and `dw_syscall` are the same as `sy
 | `X_str` | entry | `X` as text |
 | `X_unquoted` | entry | The string `X`, without the quotes and escapes that `X` has |
 
+`argstr` is spelt as in SystemTap. It names flags and commands, and decodes structures as they are on entry,
+also those that the call is about to fill. What has no name is a number, mostly in hexadecimal.
+
 A string whose page is not resident is shown as its address. `user_string($PARAMETER)` can read it in
 the return probe.
 
