@@ -51,7 +51,7 @@ pub struct Cli {
     /// Also take tapsets from this folder
     #[arg(short = 'I', value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Script")]
     pub include_dirs: Vec<PathBuf>,
-    /// Set MAXMAPENTRIES, MAXSTRINGLEN, MAXACTION, MAXNESTING, MAXBACKTRACE or MAXERRORS
+    /// Set MAXMAPENTRIES, MAXSTRINGLEN, MAXACTION, MAXNESTING, MAXBACKTRACE, MAXERRORS, HIST_WIDTH or HIST_ELISION
     #[arg(short = 'D', value_name = "LIMIT=N", help_heading = "Script")]
     pub defines: Vec<String>,
     /// Read 0 for a $variable that is not available
@@ -97,6 +97,9 @@ pub struct Cli {
     /// Write the script's output to this file
     #[arg(short = 'o', value_name = "FILE", help_heading = "Running")]
     pub output: Option<PathBuf>,
+    /// Name the session, and so the folder of its procfs files
+    #[arg(short = 'm', value_name = "NAME", help_heading = "Running")]
+    pub name: Option<String>,
     /// Draw the output's folded stacks (a;b;c COUNT) as a flame graph
     #[arg(long, value_name = "FILE.svg", help_heading = "Running")]
     pub flamegraph: Option<PathBuf>,
@@ -200,7 +203,7 @@ struct Ignored {
     ])]
     switches: u8,
     #[arg(long = "modinfo", hide = true, allow_hyphen_values = true)]
-    #[arg(short = 'm', short_aliases = ['d', 'B', 'R'])]
+    #[arg(short = 'd', short_aliases = ['B', 'R'])]
     #[arg(aliases = [
         "runtime", "vp", "tmpdir", "sysenv", "rlimit-as", "rlimit-cpu", "rlimit-nproc", "rlimit-stack",
         "rlimit-fsize",

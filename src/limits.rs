@@ -8,13 +8,15 @@ use rtap_syntax::{Diagnostic, similar};
 type Setter = fn(&mut Limits, u32);
 
 const LARGEST: u32 = i32::MAX as u32;
-const LIMITS: [(&str, RangeInclusive<u32>, Setter); 6] = [
+const LIMITS: [(&str, RangeInclusive<u32>, Setter); 8] = [
     ("MAXSTRINGLEN", 2..=8_192, |limits, bytes| limits.max_string = bytes - 1),
     ("MAXMAPENTRIES", 1..=LARGEST, |limits, value| limits.max_map_entries = Some(value)),
     ("MAXBACKTRACE", 1..=1_000, |limits, value| limits.max_backtrace = value),
     ("MAXNESTING", 1..=1_000_000, |limits, value| limits.max_nesting = Some(value)),
     ("MAXACTION", 1..=LARGEST, |limits, value| limits.max_action = value),
     ("MAXERRORS", 0..=LARGEST, |limits, value| limits.max_errors = value),
+    ("HIST_WIDTH", 1..=1_000, |limits, value| limits.bar_width = value),
+    ("HIST_ELISION", 0..=LARGEST, |limits, value| limits.empty_rows = value),
 ];
 
 /// Any other name is a macro of stap's C runtime, and gets a warning only if it looks like a slip.
@@ -22,7 +24,9 @@ pub fn from_defines(defines: &[String]) -> Result<(Limits, Vec<Diagnostic>), Dia
     let (mut limits, mut warnings) = (Limits::default(), Vec::new());
     for define in defines {
         let (name, value) = define.split_once('=').unwrap_or((define, ""));
-        if let Some((_, range, set)) = LIMITS.iter().find(|(known, ..)| *known == name) {
+        if name == "HIST_ELISION" && value.starts_with('-') {
+            limits.empty_rows = LARGEST;
+        } else if let Some((_, range, set)) = LIMITS.iter().find(|(known, ..)| *known == name) {
             let (least, most) = (*range.start(), *range.end());
             let value = number(value).filter(|value| *value >= least.into()).ok_or_else(|| {
                 Diagnostic::error(format!(

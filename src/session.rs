@@ -1,7 +1,7 @@
 //! Runs a compiled program, with its output and messages sent where the flags say.
 
 use rtap_ir::Program;
-use rtap_runtime::{Options, Outcome, Progress, Reporter};
+use rtap_runtime::{Extras, Options, Outcome, Progress, Reporter};
 use rtap_syntax::{Diagnostic, Sources};
 
 use crate::cli::Cli;
@@ -27,7 +27,8 @@ pub fn run(
         };
         let mut sinks = sinks::open(cli)?;
         let mut sinks: Vec<_> = sinks.iter_mut().map(|sink| &mut **sink as _).collect();
-        rtap_runtime::run_into(program, &options, &mut sinks, &mut listener)
+        let extras = Extras { name: cli.name.clone() };
+        rtap_runtime::run_into(program, &options, &extras, &mut sinks, &mut listener)
     };
     console.idle();
     match outcome {
@@ -66,6 +67,10 @@ impl Reporter for Listener<'_> {
 
     fn note(&mut self, message: &str) {
         self.console.detail(message);
+    }
+
+    fn status(&mut self, message: &str) {
+        self.console.status(message);
     }
 
     fn delay(&mut self, message: &str) {

@@ -14,6 +14,8 @@ pub(crate) enum Abort {
     },
     /// The session is over, and the block would not end.
     Interrupted,
+    /// `abort()`.
+    Left,
     Fatal(Box<Error>),
 }
 

@@ -54,6 +54,13 @@ pub struct Options {
     pub verbose: bool,
 }
 
+/// What else a session can be told.
+#[derive(Clone, Debug, Default)]
+pub struct Extras {
+    /// `-m`: what its folder is called.
+    pub name: Option<String>,
+}
+
 /// How a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -70,6 +77,7 @@ pub enum Outcome {
 pub fn run_into(
     program: &Program,
     options: &Options,
+    extras: &Extras,
     sinks: &mut [&mut dyn Sink],
     reporter: &mut dyn Reporter,
 ) -> Result<Outcome, Error> {
@@ -78,7 +86,9 @@ pub fn run_into(
     let asks = insts
         .any(|inst| matches!(inst.op, Op::Intrinsic(Intrinsic::CurrentTask | Intrinsic::AnyTask)));
     let task = asks.then(machine::current_task);
-    delivery::deliver(sinks, reporter, |outbox| session::run(program, options, task, outbox))
+    delivery::deliver(sinks, reporter, |outbox| {
+        session::run(program, (options, extras), task, outbox)
+    })
 }
 
 /// As [`run_into`], with the output as text in one place.
@@ -88,7 +98,7 @@ pub fn run(
     output: &mut dyn Write,
     reporter: &mut dyn Reporter,
 ) -> Result<Outcome, Error> {
-    run_into(program, options, &mut [&mut TextSink(output)], reporter)
+    run_into(program, options, &Extras::default(), &mut [&mut TextSink(output)], reporter)
 }
 
 /// Passes every handler through the kernel's verifier, and attaches and runs nothing.

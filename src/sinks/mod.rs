@@ -1,10 +1,12 @@
 //! Where the flags send the script's output.
 
+mod file;
 mod flamegraph;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_runtime::{Sink, TextSink};
 
+use self::file::OutputFile;
 use self::flamegraph::FlameGraph;
 use crate::cli::Cli;
 use crate::files;
@@ -15,6 +17,9 @@ pub fn open(cli: &Cli) -> Result<Vec<Box<dyn Sink>>, Diagnostic> {
     if let Some(path) = &cli.flamegraph {
         sinks.push(Box::new(FlameGraph::new(path)?));
     }
-    sinks.push(Box::new(TextSink(files::open_output(cli.output.as_deref())?)));
+    sinks.push(match &cli.output {
+        Some(path) => Box::new(OutputFile::create(path)?),
+        None => Box::new(TextSink(files::open_output(None)?)),
+    });
     Ok(sinks)
 }

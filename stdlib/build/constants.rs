@@ -30,7 +30,8 @@ struct Options<'a> {
     is_decimal: bool,
 }
 
-pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
+/// Gives a line for each constant, with its name and its value.
+pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<String> {
     let mut all = BTreeMap::new();
     for (head, body) in crate::records(table) {
         let (kind, name, options) = match head.split(' ').collect::<Vec<_>>()[..] {
@@ -55,8 +56,7 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
         }
         tapsets.push((format!("constants/{name}.rtp"), text));
     }
-    tapsets.push(("constants/by_name.rtp".into(), by_name(&all)?));
-    Ok(())
+    Ok(all.iter().map(|(name, value)| format!("{name} {value}\n")).collect())
 }
 
 impl<'a> Options<'a> {
@@ -72,33 +72,6 @@ impl<'a> Options<'a> {
         }
         Ok(options)
     }
-}
-
-/// The function that `@const("NAME")` calls. It folds to one number. Each use inlines it first, so it
-/// is a binary search of two tables, in which a value is a letter for each six bits.
-fn by_name(all: &BTreeMap<String, i64>) -> Result<String> {
-    const DIGITS: usize = 11;
-    let letters = |value: &i64| -> String {
-        (0..DIGITS).map(|digit| char::from(b'0' + (value >> (6 * digit) & 63) as u8)).collect()
-    };
-    let names = row("index", all.keys());
-    let mut text = format!("private function name_at:string(index:long) {{ return {names} }}\n");
-    text += "function __constant:long(name:string) {\n";
-    text += "    if (name == \"HZ\") return HZ()\n";
-    text += "    if (name == \"MAXSTRINGLEN\") return @MAXSTRINGLEN\n";
-    writeln!(text, "    if (__max_string() < {DIGITS}) __refuse(\"MAXSTRINGLEN is too small\")")?;
-    for step in (0..=all.len().ilog2()).rev().map(|power| 1_usize << power) {
-        let (next, count) = (format!("index + {step}"), all.len());
-        writeln!(text, "    index += {step} * ({next} < {count} & name_at({next}) <= name)")?;
-    }
-    text += "    if (name_at(index) != name) {\n";
-    text += "        __refuse(\"rtap reads no headers, and does not know the constant `\" . name\n";
-    text += "            . \"`; write its value instead\")\n    }\n";
-    writeln!(text, "    digits = {}", row("index", all.values().map(letters)))?;
-    for digit in 0..DIGITS {
-        writeln!(text, "    value |= (__byte_at(digits, {digit}) - 48) << {}", 6 * digit)?;
-    }
-    Ok(text + "    return value\n}\n")
 }
 
 fn constants(prefix: &str, words: &str, are_bits: bool) -> Result<Vec<Constant>> {

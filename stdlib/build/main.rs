@@ -23,10 +23,11 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=tables");
     let mut tapsets = Tapsets::new();
     gather(Path::new("tapsets"), &mut tapsets)?;
-    constants::generate(&fs::read_to_string("tables/constants.txt")?, &mut tapsets)?;
+    let values = constants::generate(&fs::read_to_string("tables/constants.txt")?, &mut tapsets)?;
     syscalls::generate(&fs::read_to_string("tables/syscalls.txt")?, &mut tapsets)?;
     tapsets.sort();
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("constants.txt"), values)?;
     Ok(fs::write(out.join("index.rs"), index(&tapsets)?)?)
 }
 

@@ -7,7 +7,8 @@ use crate::parameter::Parameter;
 use crate::{Result, Tapsets, constants};
 
 /// SystemTap has one family of aliases for each way in which it can probe a system call.
-const FAMILIES: [&str; 4] = ["syscall", "nd_syscall", "tp_syscall", "dw_syscall"];
+const FAMILIES: [&str; 6] =
+    ["syscall", "nd_syscall", "nd1_syscall", "nd2_syscall", "tp_syscall", "dw_syscall"];
 
 #[derive(Clone)]
 struct Call<'a> {

@@ -133,6 +133,12 @@ pub fn entries() -> Vec<Entry> {
     rows.into_iter().filter_map(Row::entry).collect()
 }
 
+/// The value of a constant of the kernel's interface, such as `O_RDWR`.
+pub fn constant(name: &str) -> Option<i64> {
+    let mut lines = include_str!(concat!(env!("OUT_DIR"), "/constants.txt")).lines();
+    lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
 fn rows_named(kind: Kind, name: &str) -> &'static [Row] {
     let rows = &ROWS[ROWS.partition_point(|row| row.key() < (kind, name))..];
     &rows[..rows.partition_point(|row| row.key() == (kind, name))]

@@ -65,3 +65,81 @@ fn a_string_that_doubles_compiles() {
     let script = format!("probe timer.profile {{ s = execname(); {doublings} println(s) }}");
     assert!(rtap(["-p3", "-e", &script]).text().contains("in the kernel"));
 }
+
+#[test]
+fn a_callee_may_change_a_global_by_foreach_or_catch() {
+    let script = r#"global g, a
+        function walk() { foreach (g in a) {} return 1 }
+        probe oneshot { a[100] = 1; g = 5; g = g + walk(); println(g) }"#;
+    assert_eq!(rtap(["-e", script]).text(), "6\n");
+}
+
+#[test]
+fn a_variance_that_does_not_fit_is_an_error() {
+    let script = |far| format!("global s probe oneshot {{ s <<< 0; s <<< {far}; println(@variance(s)) }}");
+    assert_eq!(rtap(["-e", &script(4_000_000_000_i64)]).text(), "8000000000000000000\n");
+    rtap(["-e", &script(5_000_000_000)]).fails_with("does not fit");
+    rtap(["-e", &script(1 << 50)]).fails_with("does not fit");
+}
+
+#[test]
+fn a_match_in_uncut_text_is_not_cut() {
+    let script = r#"global h probe oneshot {
+        for (i = 0; i < 20; i++) h <<< 1 << i
+        if (sprint(@hist_log(h)) =~ "(.*)") print(matched(1) . "x")
+    }"#;
+    let run = rtap(["-e", script]);
+    assert!(run.text().len() > 1000 && run.text().ends_with("\nx"));
+}
+
+#[test]
+fn a_range_may_start_or_end_with_a_dash() {
+    let script = r#"probe oneshot { println("," =~ "[+--]", "." =~ "[--/]", "." =~ "[+--]", "-" =~ "[a-]") }"#;
+    assert_eq!(rtap(["-e", script]).text(), "1101\n");
+}
+
+#[test]
+fn an_error_in_a_further_script_is_placed_there() {
+    let run = rtap(["-e", "probe end {}", "-E", "probe begin { zero = 0; println(7 / zero) }"]);
+    run.fails_with("7 / zero");
+    rtap(["-e", "probe end {}", "-E", r#"probe begin { println(string_to_fp("x")) }"#]).fails_with("println(string_to_fp");
+}
+
+#[test]
+fn recursion_can_abort_and_its_limit_can_be_caught() {
+    let script = r#"function down(n) { if (!n) abort(); down(n - 1); println("up") }
+        probe begin { try { down(3) } catch { println("caught") }; println("after") } probe end { println("end") }"#;
+    assert_eq!(rtap(["-e", script]).text(), "end\n");
+    let script = r#"function ever(n) { return ever(n + 1) + 1 }
+        probe oneshot { try { println(ever(0)) } catch (why) { println(isinstr(why, "MAXNESTING")) } }"#;
+    assert_eq!(rtap(["-e", script]).text(), "1\n");
+}
+
+#[test]
+fn recursion_cannot_change_the_array_that_it_walks() {
+    let script = "global a function f(n) { a[n] = 1; foreach (k in a) if (n) f(n - 1) } probe oneshot { f(2) }";
+    rtap(["-e", script]).fails_with("cannot be changed inside a `foreach`");
+}
+
+#[test]
+fn a_folder_cannot_pose_as_the_stdlib() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("<stdlib>")).unwrap();
+    let script = "global n probe timer.profile { while (n) n++ }";
+    fs::write(folder.path().join("<stdlib>/s.rtp"), script).unwrap();
+    let mut command = std::process::Command::new(crate::RTAP);
+    let run = crate::run(command.current_dir(folder.path()).args(["-p3", "<stdlib>/s.rtp"]), b"");
+    assert!(run.text().contains("MAXACTION"));
+}
+
+#[test]
+fn no_register_lies_outside_the_context() {
+    rtap(["-p4", "-e", "probe timer.profile { println(__register(4000)) }"]).fails_with("register");
+}
+
+#[test]
+fn a_script_compiles_in_little_address_space() {
+    let line = "ulimit -v 150000; exec \"$0\" -e 'probe oneshot { println(1) }'";
+    let run = crate::run(std::process::Command::new("sh").args(["-c", line, crate::RTAP]), b"");
+    assert_eq!(run.text(), "1\n");
+}

@@ -1,7 +1,9 @@
 //! Tests of the `rtap` binary that need no privilege: they load nothing into the kernel.
 
+mod as_stap;
 mod bad_input;
 mod command_line;
+mod exchanges;
 mod flamegraph;
 mod language;
 mod probes;

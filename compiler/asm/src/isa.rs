@@ -111,6 +111,8 @@ helpers! {
     MapLookupElem = BPF_FUNC_map_lookup_elem,
     MapUpdateElem = BPF_FUNC_map_update_elem,
     KtimeGetNs = BPF_FUNC_ktime_get_ns,
+    Snprintf = BPF_FUNC_snprintf,
+    PerfEventRead = BPF_FUNC_perf_event_read,
     GetPrandomU32 = BPF_FUNC_get_prandom_u32,
     GetSmpProcessorId = BPF_FUNC_get_smp_processor_id,
     TailCall = BPF_FUNC_tail_call,

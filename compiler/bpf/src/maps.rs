@@ -59,6 +59,10 @@ impl Maps {
         self.intern(BpfMap { kind: MapKind::CgroupArray, ..array(MapRole::Cgroup, 4, 1) })
     }
 
+    pub fn counters(&mut self, count: u32) -> MapId {
+        self.intern(BpfMap { kind: MapKind::PerfEventArray, ..array(MapRole::Counters, 4, count) })
+    }
+
     /// The scratch slots, grown to at least `bytes` each.
     pub fn scratch(&mut self, bytes: u32) -> MapId {
         let id = self.intern(array(MapRole::Scratch, 0, SCRATCH_SLOTS));

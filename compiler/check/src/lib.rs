@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rtap_diagnostic::{Diagnostic, Errors, Sources};
+use rtap_diagnostic::{Diagnostic, Errors, Severity, Sources};
 use rtap_ir::{Confinement, Draft, FileId, Handler, Limits, StandIn, Text};
 use rtap_probes::Resolver;
 pub use rtap_probes::Traced;
@@ -55,7 +55,7 @@ impl Checked {
 }
 
 /// What the user should hear of even if the script compiles.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Remarks {
     warnings: Vec<Diagnostic>,
     skipped: Vec<String>,
@@ -90,9 +90,24 @@ impl<'a> Checker<'a> {
         self.library.parse_script(file)
     }
 
+    /// Code without effect is checked too. If only that is wrong, it is left out, with a warning.
     pub fn check(&mut self, script: Script) -> Result<Checked, Errors> {
         self.library.add_script(script);
-        self.lowerer().lower_script()
+        let (before, is_well_formed) = (self.remarks.clone(), self.library.errors.is_empty());
+        let errors = match self.lowerer().lower_script() {
+            Err(errors) if is_well_formed && self.library.restart() => errors,
+            outcome => return outcome,
+        };
+        let first = std::mem::replace(&mut self.remarks, before);
+        let Ok(checked) = self.lowerer().without_dead_code().lower_script() else {
+            self.remarks = first;
+            return Err(errors);
+        };
+        self.remarks.warnings.extend(errors.into_iter().map(|error| {
+            let notes = vec!["this code has no effect, so it is left out".into()];
+            Diagnostic { severity: Severity::Warning, notes, ..error }
+        }));
+        Ok(checked)
     }
 
     pub fn list(&mut self, file: FileId, with_variables: bool) -> Result<Vec<String>, Errors> {

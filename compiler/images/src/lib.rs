@@ -6,6 +6,7 @@
 
 mod address_names;
 mod btf;
+mod build_ids;
 pub mod bytes;
 mod code;
 mod debuginfo;
@@ -25,6 +26,7 @@ mod truncation;
 
 pub use address_names::{AddressNames, NamedRange};
 pub use btf::{Btf, BtfKind, BtfMember, BtfRecord, BtfWriter};
+pub use build_ids::BuildId;
 pub use code::{
     Body, Condition, Destination, Flow, Instruction, LARGEST_COMMON_ENTRY, ProgramCode, ResultUse,
     TailCall,

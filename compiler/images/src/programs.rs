@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use rtap_ir::Architecture;
 
-use crate::{DynamicLinker, Elf, Mapping, Root, SharedLibrary, live_thread};
+use crate::{BuildId, DynamicLinker, Elf, Mapping, Root, SharedLibrary, live_thread};
 
 /// The programs of the machine that rtap runs on, as the traced processes see them.
 pub struct Programs {
@@ -55,8 +55,8 @@ impl Programs {
         }
     }
 
-    /// The files that a path, a pattern or the name of a command or library stands for. What a target
-    /// has mapped under a name counts, whatever has that name now.
+    /// The files that a path, a pattern, a build id or the name of a command or library stands for. What
+    /// a target has mapped under a name counts, whatever has that name now.
     pub fn find(&self, name: &str) -> Vec<Arc<Path>> {
         let mut found = Vec::new();
         for &pid in &self.targets {
@@ -66,6 +66,11 @@ impl Programs {
         }
         if found.is_empty() {
             found.extend(self.linkers.last().into_iter().flat_map(|own| self.find_with(own, name)));
+        }
+        if let Some(id) = BuildId::parse(name).filter(|_| found.is_empty()) {
+            found.extend(
+                id.find(&self.targets, self.commands.iter().chain(self.linker().folders())),
+            );
         }
         distinct_files(found)
     }
@@ -164,7 +169,7 @@ impl Programs {
 
     /// The libraries that match a pattern, of those that a program could open while it runs.
     pub fn openable_by(&self, program: &Path, name: &str) -> Vec<Arc<Path>> {
-        if name.contains('/') {
+        if name.contains('/') || BuildId::parse(name).is_some() {
             return self.find(name);
         }
         let (linker, here) = (self.linker(), [PathBuf::from(".")]);

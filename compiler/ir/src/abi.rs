@@ -36,11 +36,15 @@ pub const HEAP_END: u32 = 216;
 pub const LANES_USED: u32 = 208;
 /// Counts the records that did not fit in the ring.
 pub const LOST_EVENTS: u32 = 128;
+/// Counts the errors of both sides against `MAXERRORS`.
+pub const TOLERATED: u32 = 136;
 /// Counts the runs of `Op::Fail`. The one that finds 0 writes its term at [`ERROR_TERM`].
 pub const ERRORS: u32 = 256;
 pub const ERROR_TERM: u32 = 264;
 /// The bound of a term that is stored in a global or kept as an error, and of one that a loop grows.
 pub const MAX_TERM: u32 = 8192;
+/// The bound of the text of a stack that the kernel spells out, and of what is made from it.
+pub const LONG_TEXT: u32 = 8191;
 const SYMBOLS: u32 = (ERROR_TERM + 2 * MAX_TERM).next_multiple_of(CACHE_LINE);
 pub const CACHE_LINE: u32 = 64;
 
@@ -184,6 +188,8 @@ pub fn constant(name: &str, architecture: &crate::Architecture) -> Option<i64> {
     } else if let Some(nth) = name.strip_prefix("SYSCALL_ARGUMENT_") {
         let nth = nth.parse::<usize>().ok()?.checked_sub(1)?;
         Some(architecture.syscall_arguments.get(nth)?.offset())
+    } else if name == "LONG_TEXT" {
+        Some(LONG_TEXT.into())
     } else if let Some(kind) = ProbeKind::named(name) {
         Some(kind as i64)
     } else {

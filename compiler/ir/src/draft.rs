@@ -22,6 +22,15 @@ pub struct Draft {
     pub warnings: Vec<Diagnostic>,
     /// By the file and the offset of a probed instruction.
     pub stand_ins: BTreeMap<(Arc<Path>, u64), StandIn>,
+    pub spellers: Spellers,
+}
+
+/// The functions that do in the kernel what `KernelSymbols` and `StackText` do in userspace. Each is
+/// there if the script uses that intrinsic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spellers {
+    pub addresses: Option<crate::FunctionId>,
+    pub stacks: Option<crate::FunctionId>,
 }
 
 /// An instruction near a function's start that runs just when a probed one does. The kernel emulates
@@ -36,8 +45,9 @@ pub struct StandIn {
 
 impl Draft {
     pub fn new(module: Module) -> Draft {
-        let (handlers, blocks, units, suppress_errors, warnings, stand_ins) = Default::default();
-        Draft { module, handlers, blocks, units, suppress_errors, warnings, stand_ins }
+        let (handlers, blocks, units, suppress_errors, warnings, stand_ins, spellers) =
+            Default::default();
+        Draft { module, handlers, blocks, units, suppress_errors, warnings, stand_ins, spellers }
     }
 
     /// Takes out the handlers that run in the kernel, or else the others.
@@ -86,8 +96,9 @@ pub struct SiteNames {
     pub frame: i64,
     /// As [`Intrinsic::SiteShift`](crate::Intrinsic) gives it.
     pub shift: u32,
-    /// How many tail calls lead from its function to the event. The last that was called returns first.
-    pub tail_calls: u8,
+    /// Handlers on one instruction run by this, so that the last call to start is the first to end. It
+    /// counts the tail calls that lead there, or down from 0 how deep its function is inlined.
+    pub rank: i8,
 }
 
 /// How far a draft has come. Each stage adds to what [`verify`](crate::verify) checks.

@@ -19,8 +19,9 @@ pub enum Runs {
 }
 
 impl Runs {
+    /// An exchange takes its turn among the handlers' runs as a timer does.
     pub fn is_timer(&self) -> bool {
-        matches!(self, Runs::User { trigger: Trigger::Timer { .. }, .. })
+        matches!(self, Runs::User { trigger: Trigger::Timer { .. } | Trigger::Exchange(_), .. })
     }
 
     pub fn kind(&self) -> ProbeKind {
@@ -93,7 +94,22 @@ pub enum PerfEvent {
     /// An interval timer that needs the interrupted task: a clock on one CPU.
     Timer { period: Duration },
     /// A hardware watchpoint, on every CPU: at `offset` from `symbol`, or from 0.
-    Watchpoint { symbol: Option<KernelAddress>, offset: u64, length: u8, on_read: bool },
+    Watchpoint { symbol: Option<KernelAddress>, offset: u64, watch: Watch },
+    /// The same in a process, or else in the targets. With a `file`, the address is as that is linked.
+    UserWatchpoint { process: Option<u32>, file: Option<Arc<Path>>, address: u64, watch: Watch },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Watch {
+    pub length: u8,
+    pub on_read: bool,
+}
+
+/// A counter of `perf_event_open` that handlers read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter {
+    pub kind: u32,
+    pub config: u64,
 }
 
 /// Something in the kernel that handlers attach to. Handlers on equal events are fused.
@@ -137,10 +153,6 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn is_uprobe(&self) -> bool {
-        matches!(self, Event::Uprobe { .. })
-    }
-
     /// Whether `tid()` is a real thread that no other such event can fire for meanwhile.
     pub fn is_by_thread(&self) -> bool {
         matches!(
@@ -153,7 +165,7 @@ impl Event {
 }
 
 /// What makes a userspace block run. Blocks with the same trigger run in the order of the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Trigger {
     Begin,
     /// The session ends without an error.
@@ -165,6 +177,19 @@ pub enum Trigger {
         period: Duration,
         jitter: Duration,
     },
+    Exchange(Exchange),
+}
+
+/// A text that comes from outside, or is asked for. It is the block's `$value`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Exchange {
+    /// Someone reads this file of the session's folder.
+    Read(Arc<str>),
+    /// Someone has written a line to it.
+    Write(Arc<str>),
+    /// Of standard input.
+    Character,
+    Line,
 }
 
 /// Which system calls an event stands for.

@@ -236,6 +236,8 @@ impl Conversion {
             }
             (Some(Argument::Long(value)), Kind::Binary) => {
                 let size = precision.or(width).filter(|size| [1, 2, 4].contains(size)).unwrap_or(8);
+                let padding = width.filter(|_| self.flag != Some(Flag::Left)).unwrap_or(0);
+                out.resize(start + padding.saturating_sub(size), 0);
                 out.extend_from_slice(&value.to_ne_bytes()[..size]);
                 out.resize(start + size.max(width.unwrap_or(0)), 0);
             }
@@ -308,7 +310,6 @@ pub fn digits(mut value: u64, radix: u64, upper: bool, buffer: &mut [u8; 22]) ->
 /// Appends a byte as `%#c` shows it: as a C escape if it is not printable.
 pub fn escape(byte: u8, out: &mut Vec<u8>) {
     match byte {
-        0 => out.extend_from_slice(b"\\0"),
         7..=13 => out.extend([b'\\', b"abtnvfr"[usize::from(byte - 7)]]),
         b'\\' | b'\'' => out.extend([b'\\', byte]),
         b' '..=b'~' => out.push(byte),

@@ -43,6 +43,9 @@ pub enum Home {
     User,
     /// A scalar that is fresh in each run of a handler. In kernel functions it has become SSA values.
     Run,
+    /// An array by depth, in the run's own memory, for what recursive calls save. It is written before
+    /// it is read, and never full.
+    Stack,
     /// Handlers only write it, in one way. The kernel holds the changes, and userspace the value.
     /// With `epochs` the changes have two sides; without, they are taken in when tracing has stopped.
     Changes { change: Change, epochs: bool },
@@ -70,7 +73,7 @@ impl Home {
                 Home::Locked { snapshots: flag },
             ])
         });
-        flagged.chain([Home::User, Home::Run, Home::Logged])
+        flagged.chain([Home::User, Home::Run, Home::Stack, Home::Logged])
     }
 
     /// Whether the kernel holds its value while tracing, and not just changes to it.

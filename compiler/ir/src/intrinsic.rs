@@ -106,6 +106,9 @@ intrinsics! {
     /// `(value, radix, upper)`: the digits of an unsigned value in radix 8, 10 or 16.
     Digits = "__digits"(Long, Fixed, Fixed) -> Short(22), Pure, Anywhere;
 
+    /// Two strings joined, and cut only at [`abi::LONG_TEXT`](crate::abi::LONG_TEXT).
+    Append = "__append"(String, String) -> Short(crate::abi::LONG_TEXT), Pure, Anywhere;
+
     /// `pid << 32 | tid`, as the initial pid namespace numbers them.
     PidTid = "__pid_tid"() -> Long, Context, Task;
     /// The low half of that, by a name that says whose elements a key picks.
@@ -147,6 +150,9 @@ intrinsics! {
     FunctionResult = "__function_result"() -> Long, Context, Kernel;
     /// The cookie of the site that fired, in a kprobe or uprobe.
     Cookie = "__cookie"() -> Long, Context, Kernel;
+    /// What the nth of [`Module::counters`](crate::Module) has counted on this CPU.
+    ReadCounter = "__read_counter"(Long) -> Long, Reads, Kernel,
+        fails "cannot read a counter: the processor has too few, or this CPU came online later";
     /// `(table, slot)`: ends the handler, and continues in the program in that slot, if any.
     Dispatch = "__dispatch"(Fixed, Long) -> Nothing, Writes, Kernel;
 
@@ -182,6 +188,9 @@ intrinsics! {
     UserPlace = "__user_place"(Long) -> Long, Reads, Anywhere;
     /// `(stack, n)`: the nth word of a captured stack; 0 outside it.
     StackWord = "__stack_word"(Bytes, Long) -> Long, Pure, Anywhere;
+    /// `(address, after_call)`: the kernel's own `name+0x5/0x310 [module]`, or the address.
+    KernelName = "__kernel_name"(Long, Fixed) -> Short(511), Reads, Kernel,
+        fails "the kernel is too busy formatting to name %p";
     /// `(stack, style)`: a captured stack, spelt out.
     StackText = "__stack_text"(Bytes, Long) -> String, Pure, User;
     /// `(addresses, style)`: a list of kernel addresses, by name.
@@ -205,6 +214,17 @@ intrinsics! {
     Warn = "__warn"(String) -> Nothing, Output, User;
     /// Runs a shell command.
     System = "__system"(String) -> Nothing, Output, User;
+    /// Has the output go on in another file.
+    SwitchFile = "__switch_file"() -> Nothing, Output, User;
+    /// A text as a JSON string, which is never cut.
+    JsonText = "__json_text"(String) -> String, Pure, User;
+    /// What `-m` calls the session.
+    SessionName = "__session_name"() -> String, Pure, User;
+    /// The text of a block's [`Exchange`](crate::Exchange), which is never cut; and setting it.
+    Exchanged = "__exchanged"() -> String, Reads, User;
+    Exchange = "__exchange"(String) -> Nothing, Writes, User;
+    /// Counts an error against `MAXERRORS`, and gives how many came before.
+    CountError = "__count_error"() -> Long, Writes, Kernel;
     /// Ends the session once this handler has finished.
     Exit = "__exit"() -> Nothing, Writes, Anywhere;
     /// Whether a handler has called `exit()`.
@@ -228,7 +248,10 @@ intrinsics! {
     SiteText = "__site_text"(Fixed) -> String, Context, Compiler;
     /// [`Limits::max_string`](crate::Limits).
     MaxString = "__max_string"() -> Long, Pure, Compiler;
-    /// `Exit`, and the end of this run of the handler. No `try` catches it.
+    /// [`Limits::max_backtrace`](crate::Limits).
+    MaxBacktrace = "__max_backtrace"() -> Long, Pure, Compiler;
+    /// `Exit`, and the end of this run of the handler. No `try` catches it. The compiler leaves it only
+    /// in a recursive function of userspace.
     Abort = "__abort"() -> Nothing, Writes, Compiler;
     /// A number that a function's entry site and its return site share, and no other has.
     SiteId = "__site_id"() -> Long, Context, Compiler;

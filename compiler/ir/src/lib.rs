@@ -31,9 +31,10 @@ pub use architecture::{Architecture, InstructionSet, Register, RegisterSet, Task
 pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;
-pub use draft::{Draft, Handler, SiteNames, Stage, StandIn};
+pub use draft::{Draft, Handler, SiteNames, Spellers, Stage, StandIn};
 pub use event::{
-    Calls, Event, KernelAddress, Moment, PerfEvent, Runs, Sampling, Trigger, UserAddress,
+    Calls, Counter, Event, Exchange, KernelAddress, Moment, PerfEvent, Runs, Sampling, Trigger,
+    UserAddress, Watch,
 };
 pub use function::{
     Block, BlockId, BlockIds, Edge, Function, FunctionId, Inst, Terminator, Type, Value, Values,

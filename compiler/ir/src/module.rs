@@ -75,6 +75,10 @@ pub struct Limits {
     pub max_action: u32,
     /// `MAXERRORS`: the errors that are tolerated before the session ends.
     pub max_errors: u32,
+    /// `HIST_WIDTH`: the longest bar of a histogram.
+    pub bar_width: u32,
+    /// `HIST_ELISION`: the empty rows that a histogram shows on each side of a row with samples.
+    pub empty_rows: u32,
 }
 
 impl Limits {
@@ -84,6 +88,18 @@ impl Limits {
 
     pub fn nesting_in_userspace(&self) -> u32 {
         self.max_nesting.unwrap_or(1_000)
+    }
+
+    /// Each level takes memory for each CPU, whether it is reached or not.
+    pub fn nesting_in_kernel(&self) -> u32 {
+        self.max_nesting.map_or(100, |chosen| chosen.min(1_000))
+    }
+
+    pub fn out_of_turns(&self) -> String {
+        let most = self.max_action;
+        format!(
+            "MAXACTION exceeded: the loops of a kernel handler turned {most} times (raise it with -D MAXACTION=N)"
+        )
     }
 
     /// A string as the language holds it: up to its first NUL, and no longer than the limit.
@@ -102,6 +118,8 @@ impl Default for Limits {
             max_nesting: None,
             max_action: 1_000_000,
             max_errors: 0,
+            bar_width: 50,
+            empty_rows: 2,
         }
     }
 }
@@ -182,6 +200,7 @@ pub struct Module {
     pub globals: IndexVec<GlobalId, Global>,
     pub tables: IndexVec<TableId, Table>,
     pub symbols: IndexVec<SymbolId, KernelAddress>,
+    pub counters: Vec<crate::Counter>,
     pub locks: IndexVec<crate::LockId, crate::Lock>,
     pub switching: Switching,
     pub layout: crate::heap::Layout,
@@ -207,6 +226,7 @@ impl Module {
             architecture,
             confinement: Confinement::default(),
             features: Features::default(),
+            counters: Vec::new(),
             locks: IndexVec::new(),
             switching: Switching::Never,
             layout: crate::heap::Layout::default(),

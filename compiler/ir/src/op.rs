@@ -217,6 +217,8 @@ pub struct Order {
 pub enum SortBy {
     Key(u8),
     Value,
+    /// The same, but ties come oldest first. Userspace only.
+    ValueThenAge,
     /// Never [`Extractor::Variance`] in the kernel.
     Extractor(Extractor),
 }

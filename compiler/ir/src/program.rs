@@ -210,6 +210,8 @@ pub enum MapRole {
     WantedFiles,
     /// The cgroup of [`Confinement`](crate::Confinement), which the runtime fills in.
     Cgroup,
+    /// Each CPU's [`Module::counters`], which the runtime opens. `entries` is for each possible CPU.
+    Counters,
 }
 
 impl MapRole {
@@ -229,6 +231,7 @@ impl MapRole {
             MapRole::UnwindTables => "unwindtables".into(),
             MapRole::WantedFiles => "wantedfiles".into(),
             MapRole::Cgroup => "cgroup".into(),
+            MapRole::Counters => "counters".into(),
         }
     }
 }
@@ -244,6 +247,7 @@ pub enum MapKind {
     Ring,
     ProgramArray,
     CgroupArray,
+    PerfEventArray,
 }
 
 #[derive(Clone, Debug)]

@@ -257,6 +257,7 @@ impl Verifier<'_> {
             {
                 stage < Stage::Specialised
             }
+            Op::Intrinsic(Intrinsic::Abort) if self.role == Role::Block => true,
             Op::Intrinsic(intrinsic) => match (intrinsic.signature().runs_in, self.role) {
                 (RunsIn::User, Role::Unit) => stage < Stage::Deferred,
                 (RunsIn::Compiler, Role::Unit) => false,

@@ -18,6 +18,8 @@ pub struct Effects {
     pub user_only: bool,
     /// It asks about the task that was interrupted.
     pub needs_task: bool,
+    /// It is recursive, or calls a function that is.
+    pub recurses: bool,
 }
 
 impl Effects {
@@ -34,6 +36,7 @@ impl Effects {
                         && *intrinsic != Intrinsic::Spend,
                     user_only: signature.runs_in == RunsIn::User,
                     needs_task: matches!(signature.runs_in, RunsIn::Kernel | RunsIn::Task),
+                    recurses: false,
                 }
             }
             Op::Print(_) => Effects { prints: true, ..none },
@@ -57,6 +60,7 @@ impl Effects {
             contextual: self.contextual || other.contextual,
             user_only: self.user_only || other.user_only,
             needs_task: self.needs_task || other.needs_task,
+            recurses: self.recurses || other.recurses,
         }
     }
 }
@@ -64,7 +68,8 @@ impl Effects {
 /// The effects of each function of a module.
 pub struct Summaries {
     effects: IndexVec<FunctionId, Effects>,
-    recursive: IndexVec<FunctionId, bool>,
+    /// Each set of functions that call each other.
+    circles: Vec<Vec<FunctionId>>,
 }
 
 impl Summaries {
@@ -79,23 +84,20 @@ impl Summaries {
                     .map(|callee| (NodeIndex::new(caller), NodeIndex::from(callee.0))),
             );
         }
-        let mut summaries = Summaries {
-            effects: module.per_function(Effects::default()),
-            recursive: module.per_function(false),
-        };
+        let mut summaries =
+            Summaries { effects: module.per_function(Effects::default()), circles: Vec::new() };
         // Callees come first.
         for group in petgraph::algo::kosaraju_scc(&calls) {
             let recursive = group.len() > 1 || calls.contains_edge(group[0], group[0]);
             // Too deep a recursion is an error, and one that a kernel handler must not leave for later.
-            let start = Effects { raises: recursive, ..Effects::default() };
+            let start = Effects { raises: recursive, recurses: recursive, ..Effects::default() };
             let effects = group
                 .iter()
                 .map(|node| summaries.within(&module.functions[node.index()]))
                 .fold(start, Effects::join);
-            for node in group {
-                (summaries.effects[node.index()], summaries.recursive[node.index()]) =
-                    (effects, recursive);
-            }
+            let group = group.iter().map(|node| FunctionId(node.index() as u32));
+            group.clone().for_each(|id| summaries.effects[id] = effects);
+            summaries.circles.extend(recursive.then(|| group.collect()));
         }
         summaries
     }
@@ -116,7 +118,13 @@ impl Summaries {
     }
 
     pub fn is_recursive(&self, id: FunctionId) -> bool {
-        self.recursive[id]
+        !self.circle(id).is_empty()
+    }
+
+    /// The functions that it calls and that call it again, with itself; none unless it is recursive.
+    pub fn circle(&self, id: FunctionId) -> &[FunctionId] {
+        let mut circles = self.circles.iter().take_while(|_| self[id].recurses);
+        circles.find(|circle| circle.contains(&id)).map_or(&[], Vec::as_slice)
     }
 
     /// Whether a kernel handler may leave a call to userspace: it only computes a string, or only

@@ -7,7 +7,8 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::{Builder, STRING};
 use rtap_ir::{
-    BlockId, Edge, Function, FunctionId, Inst, Intrinsic, Module, Op, Span, Terminator, Type, Value,
+    BlockId, Edge, Function, FunctionId, Inst, Intrinsic, Module, Op, Span, Terminator, Text, Type,
+    Value, Values,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +17,7 @@ use crate::{Side, simplify, size};
 
 /// The most that one handler may grow to by inlining, in instructions.
 const MAX_GROWTH: usize = 100_000;
-/// eBPF has no recursion, so the kernel gets a copy of a recursive function for each level: this
+/// Of a recursive function that has not become a loop, the kernel gets a copy for each level: this
 /// many, unless `MAXNESTING` says otherwise.
 const KERNEL_NESTING: u32 = 10;
 const MAX_KERNEL_NESTING: u32 = 200;
@@ -39,11 +40,18 @@ pub fn side_of(kind: ProbeKind) -> Side {
 
 /// Replaces the questions whose answers follow from the kind of probe.
 pub fn answer_for_kind(function: &mut Function, kind: ProbeKind) {
+    use Intrinsic::{KernelStack, UserAddresses, UserStack};
     for inst in function.insts_mut() {
         match inst.op {
             Op::Intrinsic(Intrinsic::ProbeKind) => inst.op = Op::Const(kind as i64),
             Op::Intrinsic(Intrinsic::Spend) if kind == ProbeKind::Userspace => {
                 inst.op = Op::Const(1)
+            }
+            // A block has interrupted nothing, so its stacks are empty.
+            Op::Intrinsic(KernelStack | UserStack | UserAddresses)
+                if kind == ProbeKind::Userspace =>
+            {
+                (inst.op, inst.args) = (Op::Text(Text::default()), Values::new())
             }
             _ => {}
         }
@@ -70,7 +78,10 @@ impl<'m> Inliner<'m> {
         answer_for_kind(function, kind);
         // Calls in branches that do not apply to this probe are not to be inlined.
         simplify(function, self.module, Side::User);
-        self.untry_safe_calls(function);
+        // In userspace, any call can be one too deep.
+        if kind != ProbeKind::Userspace {
+            self.untry_safe_calls(function);
+        }
         self.inline_calls(function, kind, &|_| false)
     }
 
@@ -110,11 +121,12 @@ impl<'m> Inliner<'m> {
             if growth > MAX_GROWTH + 10 * own_size {
                 return Err(Diagnostic::error(format!("inlining makes this larger than the limit of {MAX_GROWTH} instructions"))
                     .at(call.span)
-                    .note("a kernel handler holds a copy of a function for each call, and for each level of recursion; use a loop, or fewer calls"));
+                    .note("a kernel handler holds a copy of a function for each call, and for each level of a recursion inside `foreach`; use a loop, or fewer calls"));
             }
             let added = splice(function, id, &callee, &call);
             if let Some(error) = call.error {
-                work.extend(self.catch_calls(function, added, error));
+                let raises = |callee| side == Side::User || self.summaries[callee].raises;
+                work.extend(catch_calls(function, added, error, raises));
             }
             work.push(id);
         }
@@ -184,31 +196,52 @@ impl<'m> Inliner<'m> {
             }
         }
     }
+}
 
-    /// Sends the errors of the calls in `blocks` to `handler`. Gives the blocks that now end in one.
-    fn catch_calls(
-        &self,
-        function: &mut Function,
-        blocks: Vec<BlockId>,
-        handler: BlockId,
-    ) -> Vec<BlockId> {
-        let raises =
-            |inst: &Inst| matches!(inst.op, Op::Call(callee) if self.summaries[callee].raises);
-        let mut invoking = Vec::new();
-        for mut id in blocks {
-            while let Some(position) = function[id].insts.iter().position(raises) {
-                let (callee, Call { args, ok, span, .. }) = split_at_call(function, id, position);
-                let error = function.add_block();
-                let message = function.add_param(error, STRING);
-                function[error].terminator =
-                    Terminator::Jump(Edge { to: handler, args: vec![message] });
-                function[id].terminator = Terminator::Invoke { callee, args, ok, error, span };
-                invoking.push(id);
-                id = ok;
-            }
+/// Sends the errors of the `wanted` calls in `blocks` to `handler`. Gives the blocks that now end in one.
+fn catch_calls(
+    function: &mut Function,
+    blocks: Vec<BlockId>,
+    handler: BlockId,
+    wanted: impl Fn(FunctionId) -> bool,
+) -> Vec<BlockId> {
+    let onward = |message, _| Terminator::Jump(Edge { to: handler, args: vec![message] });
+    end_blocks_at_calls(function, blocks, wanted, onward)
+}
+
+/// Has each `wanted` call end its block, and pass its errors on.
+pub fn invoke_calls(function: &mut Function, wanted: impl Fn(FunctionId) -> bool) {
+    let onward = |message, span| Terminator::Raise { message, span };
+    end_blocks_at_calls(function, function.block_ids().collect(), wanted, onward);
+    function.order_blocks();
+}
+
+fn end_blocks_at_calls(
+    function: &mut Function,
+    blocks: Vec<BlockId>,
+    wanted: impl Fn(FunctionId) -> bool,
+    on_error: impl Fn(Value, Span) -> Terminator,
+) -> Vec<BlockId> {
+    let is_wanted = |inst: &Inst| matches!(inst.op, Op::Call(callee) if wanted(callee));
+    let mut invoking = Vec::new();
+    for mut id in blocks {
+        while let Some(position) = function[id].insts.iter().position(is_wanted) {
+            let (callee, Call { args, ok, span, .. }) = split_at_call(function, id, position);
+            let error = function.add_block();
+            let message = function.add_param(error, STRING);
+            function[error].terminator = on_error(message, span);
+            function[id].terminator = Terminator::Invoke { callee, args, ok, error, span };
+            invoking.push(id);
+            id = ok;
         }
-        invoking
     }
+    invoking
+}
+
+pub fn too_deep(name: &str, deepest: u32) -> String {
+    format!(
+        "MAXNESTING exceeded: `{name}` recursed more than {deepest} deep in a kernel handler (raise it with -D MAXNESTING=N)"
+    )
 }
 
 /// Makes a function raise the error of too deep a recursion, and nothing else.
@@ -216,7 +249,7 @@ fn refuse_to_recurse(function: &mut Function, deepest: u32) {
     let (name, span) = (function.name.clone(), function.span);
     function[BlockId(0)].insts.clear();
     let mut builder = Builder::at(function, BlockId(0), span);
-    let message = builder.text(format!("MAXNESTING exceeded: `{name}` recursed more than {deepest} deep in a kernel handler (raise it with -D MAXNESTING=N)"));
+    let message = builder.text(too_deep(&name, deepest));
     builder.end(Terminator::Raise { message, span });
 }
 

@@ -4,7 +4,7 @@
 use rtap_ir::{Function, FunctionId, Module, Op, Terminator, Type};
 
 /// Every place where a function names another.
-fn references(function: &mut Function) -> impl Iterator<Item = &mut FunctionId> {
+pub fn references(function: &mut Function) -> impl Iterator<Item = &mut FunctionId> {
     function.blocks.iter_mut().flat_map(|block| {
         let named = block.insts.iter_mut().filter_map(|inst| match &mut inst.op {
             Op::Call(id) | Op::Pack(id) | Op::Emit(id) | Op::Fail(id) => Some(id),

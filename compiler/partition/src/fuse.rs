@@ -5,8 +5,8 @@ use rtap_diagnostic::Errors;
 use rtap_ir::abi::Loss;
 use rtap_ir::builder::{Builder, intern};
 use rtap_ir::{
-    Attach, BinaryOp, BlockId, Draft, Event, Function, Global, GlobalId, Handler, Home, Intrinsic,
-    Module, Moment, Op, ProgramKind, Runs, SiteNames, SubjectId, Terminator, Type, Unit, group_by,
+    Attach, BinaryOp, BlockId, Draft, Event, Function, Handler, Intrinsic, Module, Moment, Op,
+    ProgramKind, Runs, SiteNames, SubjectId, Terminator, Unit, group_by,
 };
 use rtap_optimise::{Call, Side, simplify, splice};
 
@@ -18,8 +18,8 @@ enum OnError {
     Stop,
     /// It is counted, and ends only its handler.
     Count,
-    /// As `Count`, until this global has counted `MAXERRORS` of them.
-    CountThenStop(GlobalId),
+    /// As `Count`, until there have been `MAXERRORS` of them.
+    CountThenStop,
 }
 
 /// A handler on an event, and the names of its site there.
@@ -36,11 +36,7 @@ pub fn fuse_handlers(draft: &mut Draft) -> Result<(), Errors> {
     let on_error = match draft.module.limits.max_errors {
         _ if draft.suppress_errors => OnError::Count,
         0 => OnError::Stop,
-        _ => {
-            let errors =
-                Global { home: Home::Locked { snapshots: false }, ..Global::counter("__errors") };
-            OnError::CountThenStop(draft.module.globals.push(errors))
-        }
+        _ => OnError::CountThenStop,
     };
     let handlers = draft.take_handlers(true);
     draft.units = Fuser { module: &mut draft.module, handlers: &handlers, on_error }.units();
@@ -72,7 +68,7 @@ impl<'a> Fuser<'a> {
             .into_iter()
             .partition(|(event, _)| matches!(event, Event::Syscall { .. }));
         let keyed = others.into_iter().map(|(event, mut parts)| {
-            parts.sort_by_key(|(_, names)| names.tail_calls);
+            parts.sort_by_key(|(_, names)| names.rank);
             let sharing = match *event {
                 Event::Kprobe { entry, returns, .. } => Sharing::Kprobes { entry, returns },
                 Event::Uprobe { moment, .. } => Sharing::Uprobes(moment),
@@ -147,9 +143,8 @@ impl<'a> Fuser<'a> {
         let fatal = match self.on_error {
             OnError::Stop => Some(builder.block),
             OnError::Count => None,
-            OnError::CountThenStop(errors) => {
-                let one = builder.long(1);
-                let earlier = builder.emit(Op::Add(errors), &[one], &[Type::Long, Type::Long])[1];
+            OnError::CountThenStop => {
+                let earlier = builder.ask(Intrinsic::CountError, &[]);
                 let tolerated =
                     builder.immediate(BinaryOp::Lt, earlier, self.module.limits.max_errors.into());
                 Some(builder.require(tolerated))

@@ -3,21 +3,32 @@
 use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::definitions;
-use rtap_ir::{Draft, Extractor, Function, Intrinsic, Op, RunsIn, Sort, SortBy, Value};
+use rtap_ir::{
+    Architecture, Draft, Extractor, Function, Intrinsic, Op, RunsIn, Sort, SortBy, Value,
+};
 
 pub fn check_kernel_handlers(draft: &mut Draft) -> Result<(), Errors> {
     let in_kernel = draft.handlers.iter().filter(|handler| handler.in_kernel());
-    rtap_diagnostic::refuse(in_kernel.flat_map(|it| check_context(&it.function, it.kind)).collect())
+    rtap_diagnostic::refuse(
+        in_kernel
+            .flat_map(|it| check_context(&it.function, it.kind, draft.module.architecture))
+            .collect(),
+    )
 }
 
 pub fn check_blocks(Draft { module, blocks, .. }: &mut Draft) -> Result<(), Errors> {
     let run = module.reachable(blocks.iter().map(|block| block.function)).into_iter();
     rtap_diagnostic::refuse(
-        run.flat_map(|id| check_context(&module[id], ProbeKind::Userspace)).collect(),
+        run.flat_map(|id| check_context(&module[id], ProbeKind::Userspace, module.architecture))
+            .collect(),
     )
 }
 
-fn check_context(function: &Function, kind: ProbeKind) -> Vec<Diagnostic> {
+fn check_context(
+    function: &Function,
+    kind: ProbeKind,
+    architecture: &Architecture,
+) -> Vec<Diagnostic> {
     use ProbeKind::{
         Fentry, Fexit, Kprobe, Kretprobe, Perf, Syscall, SyscallReturn, Tracepoint, Uprobe,
         Uretprobe, Userspace,
@@ -43,6 +54,7 @@ fn check_context(function: &Function, kind: ProbeKind) -> Vec<Diagnostic> {
                 Some(Op::Text(message)) => Diagnostic::error(String::from_utf8_lossy(message)),
                 _ => Diagnostic::error("this works only with constant arguments"),
             },
+            Intrinsic::Abort => continue,
             _ if kind == Userspace && signature.runs_in == RunsIn::Kernel => {
                 Diagnostic::error("this needs a kernel or user event to look at, and this block runs in userspace")
                     .note("`begin`, `end` and `error` have no registers, arguments or stack; save the value in a global from another probe")
@@ -57,6 +69,11 @@ fn check_context(function: &Function, kind: ProbeKind) -> Vec<Diagnostic> {
                 Diagnostic::error("this kind of probe passes no numbered arguments")
             }
             Intrinsic::SyscallRegister if !matches!(kind, Syscall | SyscallReturn) => Diagnostic::error("this works only in a probe on a system call"),
+            Intrinsic::Register | Intrinsic::SyscallRegister | Intrinsic::UserRegister
+                if matches!(op(&inst.args[0]), Some(&Op::Const(offset)) if architecture.registers().all(|(_, it)| it.offset() != offset)) =>
+            {
+                Diagnostic::error("no register has this offset").note("read one by its name: register(\"NAME\")")
+            }
             _ if kind != Userspace && signature.params.iter().zip(&inst.args).any(varies) => {
                 Diagnostic::error("in a kernel handler, this needs a constant argument")
             }

@@ -47,7 +47,7 @@ pub fn make_blocks(draft: &mut Draft) -> Result<(), Errors> {
     let mut blocks = Vec::new();
     for handler in draft.take_handlers(false) {
         for (runs, names) in &handler.sites {
-            let Runs::User { trigger, sequence } = *runs else { continue };
+            let Runs::User { trigger, sequence } = runs.clone() else { continue };
             let name = names.texts[SiteText::Point as usize].to_string();
             let mut function = Function { name, ..handler.function.clone() };
             name_sites(&mut function, &[names], &mut draft.module);

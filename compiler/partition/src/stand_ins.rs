@@ -42,7 +42,9 @@ pub fn move_to_stand_ins(draft: &mut Draft) -> Result<(), Errors> {
 
 fn demands(draft: &Draft) -> Demands {
     let (mut demands, architecture) = (Demands::new(), draft.module.architecture);
-    for handler in draft.handlers.iter().filter(|it| it.events().any(Event::is_uprobe)) {
+    for handler in
+        draft.handlers.iter().filter(|it| it.events().any(|it| matches!(it, Event::Uprobe { .. })))
+    {
         let read = registers_read(&handler.function, architecture);
         for event in handler.events() {
             let Event::Uprobe { address, moment } = event else { continue };

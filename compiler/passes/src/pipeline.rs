@@ -17,6 +17,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "promote",      leaves: Stage::Promoted,    run: optimise::promote_variables },
     Pass { name: "simplify",     leaves: Stage::Promoted,    run: optimise::simplify_all },
     Pass { name: "sides",        leaves: Stage::Sided,       run: partition::choose_sides },
+    Pass { name: "recursion",    leaves: Stage::Sided,       run: optimise::loop_recursion },
     Pass { name: "specialise",   leaves: Stage::Specialised, run: optimise::specialise_handlers },
     Pass { name: "clocks",       leaves: Stage::Specialised, run: sharing::sample_context_for_timers },
     Pass { name: "needed",       leaves: Stage::Specialised, run: strings::inline_needed_calls },

@@ -43,6 +43,8 @@ pub enum Part {
     Number(Conversion, Expr),
     /// The C string at an address, cut to so many bytes.
     String(Space, Expr, u32),
+    /// A number by the first of these names that it has, if any.
+    Name(Expr, std::rc::Rc<[(String, i64)]>),
 }
 
 impl Expr {

@@ -13,7 +13,7 @@ mod site;
 mod variables;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use rtap_diagnostic::Diagnostic;
 use rtap_target::{Memo, Target};
 
 pub use expr::{Expr, Part, Space};
-pub use site::{Guard, Runs, Site};
+pub use site::{Guard, Occasion, Runs, Site};
 pub use variables::{Object, Reading, TypeRef};
 
 /// Answers a compilation's questions about one target, and remembers what is costly to find out.
@@ -35,6 +35,7 @@ pub struct Resolver<'t> {
     disassemblies: Memo<Arc<Path>, rtap_target::Result<Rc<calls::Disassembly>>>,
     named_processes: RefCell<BTreeSet<u32>>,
     tracepoint_ids: Memo<&'static str, Option<u32>>,
+    counters: RefCell<BTreeMap<String, rtap_ir::Counter>>,
 }
 
 /// What `target()` is, and so what a bare `process` means.
@@ -56,6 +57,8 @@ pub struct Needs {
     pub typed_arguments: bool,
     /// There is no handler: the matches are only listed, so they need not take a probe.
     pub listing: bool,
+    /// It can do without this point, which is optional or came from a wildcard.
+    pub is_excusable: bool,
 }
 
 /// What a probe point matches.
@@ -69,8 +72,23 @@ pub struct Found {
 
 impl<'t> Resolver<'t> {
     pub fn new(target: &'t dyn Target, traced: Traced) -> Resolver<'t> {
-        let (guards, known, disassemblies, named_processes, tracepoint_ids) = Default::default();
-        Resolver { target, traced, guards, known, disassemblies, named_processes, tracepoint_ids }
+        let (guards, known, disassemblies, named_processes, tracepoint_ids, counters) =
+            Default::default();
+        Resolver {
+            target,
+            traced,
+            guards,
+            known,
+            disassemblies,
+            named_processes,
+            tracepoint_ids,
+            counters,
+        }
+    }
+
+    /// What a `.counter(name)` so far has declared.
+    pub fn counter(&self, name: &str) -> Option<rtap_ir::Counter> {
+        self.counters.borrow().get(name).copied()
     }
 
     /// The pid of each `process(PID)` so far.

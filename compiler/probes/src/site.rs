@@ -34,14 +34,33 @@ pub(crate) struct CallTracking {
     pub language: Option<Guard>,
     /// Passes over a visit to the instruction that is no call or return.
     pub check: Option<Guard>,
-    /// Unless there are none, it fires at these, each so many tail calls away from its function.
-    pub exits: Vec<(Event, u8)>,
+    /// Unless there are none, it fires at these.
+    pub exits: Vec<Station>,
     /// What to call at other instructions, for `check` or to count what is missed.
-    pub helpers: Vec<(Event, Guard)>,
+    pub helpers: Vec<(Station, Guard)>,
+    /// What must hold of the stack when the call starts.
+    pub callers: Vec<Guard>,
+    /// It is the return of an inlined function, or the start that belongs to one.
+    pub is_inlined: bool,
     /// As `Intrinsic::SiteFrame` gives it.
     pub frame: i64,
     /// For a return, the start of the call.
     pub entry: Option<(Event, Arc<CallTracking>)>,
+}
+
+/// An instruction that a call passes. The numbers are those of [`rtap_ir::SiteNames`].
+#[derive(Clone, Debug)]
+pub(crate) struct Station {
+    pub event: Event,
+    pub frame: i64,
+    pub rank: i8,
+}
+
+/// A time at which a site fires.
+pub struct Occasion {
+    pub runs: Runs,
+    pub frame: i64,
+    pub rank: i8,
 }
 
 /// A call of a stdlib function. The handler is skipped if it gives 0.
@@ -139,26 +158,37 @@ impl Site {
     /// With those of its entry. Sites can share a handler only if they agree on them.
     pub fn all_guards(&self) -> Vec<Guard> {
         let entry = self.tracking.iter().flat_map(|it| &it.entry).flat_map(|(_, it)| &it.check);
-        self.guards().chain(entry).cloned().collect()
+        self.guards().chain(entry).chain(self.caller_guards()).cloned().collect()
     }
 
-    /// Each time that it fires at, and how many tail calls lead there.
-    pub fn occasions(&self) -> impl Iterator<Item = (Runs, u8)> {
-        let exits = self.tracking.as_ref().map_or(&[][..], |it| &it.exits);
-        let own = exits.is_empty().then(|| (self.runs.clone(), 0));
-        exits
-            .iter()
-            .map(|(event, tail_calls)| (Runs::Kernel(event.clone()), *tail_calls))
-            .chain(own)
+    /// Those that are called when the call starts, even for its return.
+    pub fn caller_guards(&self) -> &[Guard] {
+        self.tracking.as_ref().map_or(&[], |tracking| &tracking.callers)
+    }
+
+    pub fn occasions(&self) -> impl Iterator<Item = Occasion> {
+        let (exits, frame) =
+            self.tracking.as_ref().map_or((&[][..], 0), |it| (&it.exits, it.frame));
+        let own = exits.is_empty().then(|| Occasion { runs: self.runs.clone(), frame, rank: 0 });
+        let at = |it: &Station| Occasion {
+            runs: Runs::Kernel(it.event.clone()),
+            frame: it.frame,
+            rank: it.rank,
+        };
+        exits.iter().map(at).chain(own)
     }
 
     /// The sites without a body that it needs, each with the call that is its task.
     pub fn helpers(&self) -> impl Iterator<Item = (&Guard, Site)> {
         self.tracking.iter().flat_map(move |tracking| {
-            tracking.helpers.iter().map(move |(event, task)| {
+            tracking.helpers.iter().map(move |(Station { event, frame, .. }, task)| {
                 let (language, check) = (tracking.language.clone(), Some(task.clone()));
-                let tracking =
-                    Some(Arc::new(CallTracking { language, check, ..CallTracking::default() }));
+                let tracking = Some(Arc::new(CallTracking {
+                    language,
+                    check,
+                    frame: *frame,
+                    ..CallTracking::default()
+                }));
                 (
                     task,
                     Site {
@@ -172,17 +202,19 @@ impl Site {
         })
     }
 
-    pub fn frame(&self) -> i64 {
-        self.tracking.as_ref().map_or(0, |tracking| tracking.frame)
+    /// Whether it is the return of an inlined function, or the entry of such a site.
+    pub fn is_inlined_call(&self) -> bool {
+        self.tracking.as_ref().is_some_and(|tracking| tracking.is_inlined)
     }
 
     pub fn kind(&self) -> ProbeKind {
         self.runs.kind()
     }
 
-    pub(crate) fn returns(&self) -> bool {
+    pub fn returns(&self) -> bool {
         use ProbeKind::{Fexit, Kretprobe, SyscallReturn, Uretprobe};
-        matches!(self.kind(), Kretprobe | Fexit | SyscallReturn | Uretprobe)
+        let has_exits = self.tracking.as_ref().is_some_and(|it| it.entry.is_some());
+        (has_exits || matches!(self.kind(), Kretprobe | Fexit | SyscallReturn | Uretprobe))
             && !matches!(self.scope, VariableSource::Empty)
     }
 

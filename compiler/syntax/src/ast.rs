@@ -176,6 +176,8 @@ pub enum SortKey {
     /// The nth key, from 0.
     Key(usize),
     Value,
+    /// No script can write this: equal values come in the order in which they were added.
+    ValueThenAge,
     Extractor(Extractor),
 }
 
@@ -249,7 +251,7 @@ pub enum ExprKind {
         histogram: Box<Histogram>,
         index: Box<Expr>,
     },
-    /// `@const`, `@perf`, `@kderef`, `@uderef`, `@kregister`, `@uregister` or `@probewrite`, named
+    /// `@perf`, `@kderef`, `@uderef`, `@kregister`, `@uregister` or `@probewrite`, named
     /// without the `@`. The number of arguments has been checked.
     Operator {
         name: Name,
@@ -297,6 +299,13 @@ pub struct Target {
     pub pretty: Pretty,
 }
 
+impl Target {
+    /// Whether it is its root and no more.
+    pub fn is_bare(&self) -> bool {
+        self.path.is_empty() && !self.address_of && self.pretty == Pretty::None
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Root {
     /// `$name`, named without the `$`. `$return` is one too.
@@ -305,6 +314,10 @@ pub enum Root {
     Context(Name),
     /// `@var("name")`, `@var("name@file")` or `@var("name", "module")`.
     Var { name: Name, module: Option<Name> },
+    /// `@const("name")`.
+    Const(Name),
+    /// `@enum("name")`.
+    Enum(Name),
     /// `@cast(operand, "ty", "module")`.
     Cast { operand: Expr, ty: Name, module: Option<Name> },
     /// A script's value that carries a type: `task->pid`, `f()[1]`. The path is not empty.
@@ -325,4 +338,6 @@ pub enum Pretty {
     Shallow,
     /// `$$`
     Deep,
+    /// `@enumname(...)` around it.
+    EnumeratorName,
 }

@@ -92,7 +92,14 @@ impl Layout {
         let top = self.brackets.is_empty();
         let mut suffix = None;
         match &token.kind {
-            Kind::EmbeddedC { idle: true } if top && self.head == Head::None => return,
+            Kind::EmbeddedC(code) if code.is_empty() && top && self.head == Head::None => return,
+            Kind::EmbeddedC(code) if !top && let Some(name) = constant(code) => {
+                let name = Kind::String(name.as_bytes().into());
+                for kind in [Kind::At("const".into()), Kind::Symbol("("), name, Kind::Symbol(")")] {
+                    self.take(Token { kind, ..token });
+                }
+                return;
+            }
             Kind::Symbol("{") if self.wants_component() => token.kind = Kind::Symbol(ALTERNATIVES),
             Kind::Name(_) | Kind::Symbol("*") if self.wants_component() => {
                 self.glue_component(&mut token)
@@ -215,4 +222,15 @@ fn split_suffix(token: &mut Token) -> Option<Token> {
     };
     *name = stem.into();
     Some(Token { kind: Kind::Symbol(suffix), ..*token })
+}
+
+/// What `@const` would take for some C, if that is one name or number, or the size of a type.
+fn constant(code: &str) -> Option<&str> {
+    let code = code.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(code).trim();
+    let is_word = |text: &str| {
+        !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+    };
+    let sized = || code.strip_prefix("sizeof")?.trim_start().strip_prefix('(')?.strip_suffix(')');
+    let is_type = |ty: &str| ty.split([' ', '*']).all(|word| word.is_empty() || is_word(word));
+    (is_word(code) || sized().is_some_and(is_type)).then_some(code)
 }

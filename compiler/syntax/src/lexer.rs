@@ -101,9 +101,10 @@ pub fn lex(
                 continue;
             }
             Ok(Lexeme::Comment(false)) => mistake("this comment never ends", "end it with */"),
-            Ok(Lexeme::EmbeddedC(closed)) => {
-                Kind::EmbeddedC { idle: closed && only_includes(&text[2..text.len() - 2]) }
+            Ok(Lexeme::EmbeddedC(true)) => {
+                Kind::EmbeddedC(bare_code(&text[2..text.len() - 2]).into())
             }
+            Ok(Lexeme::EmbeddedC(false)) => Kind::EmbeddedC(text.into()),
             Ok(Lexeme::String(true)) => Kind::String(unescape(&sources.bytes(Span {
                 start: span.start + 1,
                 end: span.end - 1,
@@ -236,8 +237,13 @@ fn code(text: &[u8], radix: u32, most: usize) -> (Option<u8>, usize) {
     (Some(value as u8), used)
 }
 
-fn only_includes(mut code: &str) -> bool {
+/// C without its comments and `#include` lines, and with one space for any white space.
+fn bare_code(mut code: &str) -> String {
+    let mut bare = String::new();
     loop {
+        if code.starts_with(char::is_whitespace) && !bare.ends_with(' ') {
+            bare.push(' ');
+        }
         code = code.trim_start();
         let directive = code.strip_prefix('#').map(str::trim_start);
         let end = if code.starts_with("/*") {
@@ -247,7 +253,10 @@ fn only_includes(mut code: &str) -> bool {
         {
             "\n"
         } else {
-            return code.is_empty();
+            let Some(next) = code.chars().next() else { return bare.trim().to_owned() };
+            bare.push(next);
+            code = &code[next.len_utf8()..];
+            continue;
         };
         code = code.split_once(end).map_or("", |(_, rest)| rest);
     }

@@ -4,7 +4,7 @@ use rtap_ir::{Extractor, Span};
 
 use crate::Diagnostic;
 use crate::ast::*;
-use crate::builder::{Builder, expr, size, target};
+use crate::builder::{Builder, expr, pretty, size, target};
 use crate::limits::MAX_HISTOGRAM_STEPS;
 
 pub const NAMES: &[&str] = &[
@@ -22,6 +22,8 @@ pub const NAMES: &[&str] = &[
     "defined",
     "choose_defined",
     "const",
+    "enum",
+    "enumname",
     "perf",
     "kderef",
     "uderef",
@@ -52,7 +54,8 @@ fn parameters(name: &str) -> (&'static [&'static str], usize) {
         "var" => (&["\"name\"", "\"module\""], 1),
         "entry" | "defined" => (&["value"], 1),
         "choose_defined" => (&["value", "fallback"], 2),
-        "const" | "perf" => (&["\"name\""], 1),
+        "enumname" => (&["value", "\"type\"", "\"module\""], 1),
+        "const" | "enum" | "perf" => (&["\"name\""], 1),
         "kderef" | "uderef" => (&["size", "address"], 2),
         "kregister" | "uregister" => (&["number"], 1),
         "probewrite" => (&["variable"], 1),
@@ -82,15 +85,20 @@ impl Builder {
     ) -> Result<ExprKind, Diagnostic> {
         let first = args.remove(0);
         let optional = |nth: usize| args.get(nth).map(text).transpose();
+        let cast = |operand| {
+            let module = optional(1)?.filter(|module| !module.text.is_empty());
+            text(&args[0]).map(|ty| ExprKind::Target(target(Root::Cast { operand, ty, module })))
+        };
         let histogram =
             |aggregate, shape| ExprKind::Histogram(Box::new(Histogram { aggregate, shape, span }));
         Ok(match &*name.text {
             "hist_log" => histogram(aggregate(first)?, rtap_ir::Histogram::Log),
             "hist_linear" => histogram(aggregate(first)?, linear(&args)?),
-            "cast" => {
-                let module = optional(1)?.filter(|module| !module.text.is_empty());
-                ExprKind::Target(target(Root::Cast { operand: first, ty: text(&args[0])?, module }))
-            }
+            "cast" => cast(first)?,
+            "enumname" if args.is_empty() => pretty(first, Pretty::EnumeratorName, span).kind,
+            "enumname" => pretty(expr(cast(first)?, span), Pretty::EnumeratorName, span).kind,
+            "const" => ExprKind::Target(target(Root::Const(text(&first)?))),
+            "enum" => ExprKind::Target(target(Root::Enum(text(&first)?))),
             "var" => {
                 ExprKind::Target(target(Root::Var { name: text(&first)?, module: optional(0)? }))
             }

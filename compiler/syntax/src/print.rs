@@ -194,8 +194,11 @@ impl Display for Histogram {
 impl Display for Target {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let string = |name: &Name| quoted(name.text.as_bytes()).to_string();
+        f.write_str(when(self.pretty == Pretty::EnumeratorName, "@enumname("))?;
         f.write_str(when(self.address_of, "&"))?;
         match &self.root {
+            Root::Const(name) => write!(f, "@const({})", string(name)),
+            Root::Enum(name) => write!(f, "@enum({})", string(name)),
             Root::Variable(name) => write!(f, "${name}"),
             Root::Context(name) => write!(f, "$${name}"),
             Root::Var { name, module } => {
@@ -225,6 +228,7 @@ impl Display for Target {
             Pretty::None => "",
             Pretty::Shallow => "$",
             Pretty::Deep => "$$",
+            Pretty::EnumeratorName => ")",
         })
     }
 }

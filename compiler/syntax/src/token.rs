@@ -28,10 +28,8 @@ pub enum Kind {
     At(Arc<str>),
     Number(i64),
     String(Text),
-    /// `%{ ... %}`. It is `idle` if it holds only `#include` lines and comments.
-    EmbeddedC {
-        idle: bool,
-    },
+    /// `%{ ... %}`, with its code. That is without comments and `#include` lines.
+    EmbeddedC(Arc<str>),
     /// A mistake, which counts only if the preprocessor lets it through. It has no place yet.
     Invalid(Arc<Diagnostic>),
 }
@@ -65,11 +63,11 @@ impl Token {
     pub fn mistake(&self) -> Option<Diagnostic> {
         match &self.kind {
             Kind::Invalid(mistake) => Some(Diagnostic::clone(mistake).at(self.span)),
-            Kind::EmbeddedC { .. } => Some(
+            Kind::EmbeddedC(_) => Some(
                 Diagnostic::error("embedded C is not supported")
                     .label(self.span, "rtap compiles to eBPF, and has no C compiler")
                     .note("read kernel data with $variables, @cast(pointer, \"type\")->member and @var(\"name\")")
-                    .note("write a constant as its number, and look for a tapset function with: rtap --doc NAME"),
+                    .note("only a lone constant or `sizeof(TYPE)` may stand in an expression; look for a tapset function with: rtap --doc NAME"),
             ),
             _ => None,
         }
@@ -92,7 +90,7 @@ impl fmt::Display for Kind {
             Kind::At(name) => write!(f, "`@{name}`"),
             Kind::Number(value) => write!(f, "`{value}`"),
             Kind::String(_) => f.write_str("a string"),
-            Kind::EmbeddedC { .. } => f.write_str("embedded C"),
+            Kind::EmbeddedC(_) => f.write_str("embedded C"),
             Kind::Invalid(_) => f.write_str("text that is not valid"),
         }
     }

@@ -23,9 +23,10 @@ use std::sync::Arc;
 use rtap_ir::Architecture;
 
 pub use rtap_images::{
-    Body, Btf, BtfKind, Condition, Destination, Elf, Error, Flow, Instruction, KernelModule, Mark,
-    POINTER_SIZE, Presence, ProgramCode, Programs, Progress, Result, ResultUse, SharedLibrary,
-    Spelling, Symbol, SymbolIndex, Symbols, TailCall, ThreadBlock, demangle, distinct_files,
+    Body, Btf, BtfKind, BuildId, Condition, Destination, Elf, Error, Flow, Instruction,
+    KernelModule, Mark, POINTER_SIZE, Presence, ProgramCode, Programs, Progress, Result, ResultUse,
+    SharedLibrary, Spelling, Symbol, SymbolIndex, Symbols, TailCall, ThreadBlock, demangle,
+    distinct_files,
 };
 
 pub use btf::BtfTypes;

@@ -168,6 +168,16 @@ impl Type {
         }
     }
 
+    /// The names and values of a [`Shape::Enum`].
+    pub fn enumerators(&self) -> Result<Vec<(String, i64)>> {
+        let owned = |(name, value): (&str, i64)| (name.to_owned(), value);
+        match &self.0 {
+            TypeOrigin::Btf(btf, id) => Ok(btf.record(*id)?.enumerators().map(owned).collect()),
+            TypeOrigin::Dwarf(dwarf, die) => dwarf.enumerators(*die),
+            TypeOrigin::Made(_) => Ok(Vec::new()),
+        }
+    }
+
     /// The type as a declaration spells it.
     fn spell(&self, depth: usize) -> String {
         let or_anonymous = |name: String| if name.is_empty() { "{...}".to_owned() } else { name };

@@ -5,7 +5,9 @@ mod kprobes;
 mod perf;
 mod syscalls;
 mod uprobes;
+mod watchpoints;
 
+pub(crate) use self::perf::start_counters;
 use crate::machine::obstacles;
 pub use features::Feature;
 use std::ffi::CString;
@@ -80,6 +82,14 @@ pub(crate) struct Links {
     sites: usize,
 }
 
+/// The processes that a session is about.
+#[derive(Clone, Copy)]
+pub(crate) struct Processes<'a> {
+    pub named: &'a [u32],
+    /// The only ones that need breakpoints, if there are such.
+    pub alone: &'a [u32],
+}
+
 /// The state of attaching.
 struct Attacher<'p, 'r> {
     links: Links,
@@ -88,8 +98,7 @@ struct Attacher<'p, 'r> {
     /// The features that have passed their trial.
     working: Vec<Feature>,
     total: usize,
-    /// The only processes that need breakpoints, if there are such.
-    targets: &'r [u32],
+    targets: Processes<'r>,
     reporter: &'r mut dyn Reporter,
 }
 
@@ -121,7 +130,7 @@ impl<'p> Attacher<'p, '_> {
                     uprobes::attach_multi(
                         program,
                         sites,
-                        (moment == Moment::Return, self.targets),
+                        (moment == Moment::Return, self.targets.alone),
                         &mut self.links.others,
                     )
                 }
@@ -294,12 +303,19 @@ fn attach_one(
     kind: ProgramKind,
     (cookie, event): Site<'_>,
     many: bool,
-    targets: &[u32],
+    targets: Processes<'_>,
 ) -> Result<Vec<OwnedFd>, Error> {
     let events = match event {
         Event::Kprobe { address, returns, .. } => vec![kprobes::open(address, *returns, many)?],
         Event::Uprobe { address, moment } => {
-            uprobes::open(address, *moment == Moment::Return, targets)?
+            uprobes::open(address, *moment == Moment::Return, targets.alone)?
+        }
+        Event::Perf(PerfEvent::UserWatchpoint { process, file, address, watch }) => {
+            let pids = if process.is_some() { process.as_slice() } else { targets.named };
+            let attach =
+                |&pid| watchpoints::attach(program, pid, (file.as_deref(), *address), *watch);
+            let links = pids.iter().map(attach).collect::<Result<Vec<_>, _>>()?;
+            return Ok(links.into_iter().flatten().collect());
         }
         Event::Perf(event) => perf::open(event)?,
         Event::Instant => Vec::new(),
@@ -363,7 +379,7 @@ fn event_source(name: &str) -> Option<u32> {
 impl Links {
     pub fn attach(
         handlers: &mut Handlers<'_>,
-        targets: &[u32],
+        targets: Processes<'_>,
         verbose: bool,
         reporter: &mut dyn Reporter,
     ) -> Result<Links, Error> {

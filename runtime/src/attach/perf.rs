@@ -1,13 +1,14 @@
 //! Counters, clocks and watchpoints.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use aya_obj::generated::perf_event_attr;
-use rtap_ir::{PerfEvent, Sampling};
+use rtap_ir::{MapRole, PerfEvent, Program, Sampling, Watch};
 
 use super::refused;
 use crate::Error;
+use crate::load::Maps;
 use crate::machine::kallsyms;
 use crate::sys::perf;
 
@@ -26,6 +27,31 @@ fn sampled(kind: u32, config: u64, sampling: Sampling) -> perf_event_attr {
     attr
 }
 
+pub(super) fn watching(address: u64, Watch { length, on_read }: Watch) -> perf_event_attr {
+    let mut attr = sampled(BREAKPOINT, 0, Sampling::Period(1));
+    attr.bp_type = if on_read { ON_READ_OR_WRITE } else { ON_WRITE };
+    (attr.__bindgen_anon_3.bp_addr, attr.__bindgen_anon_4.bp_len) = (address, length.into());
+    attr
+}
+
+/// Opens the counters that handlers read. Their map holds them.
+pub(crate) fn start_counters(program: &Program, maps: &Maps) -> Result<(), Error> {
+    let Some(map) = maps.get(MapRole::Counters) else { return Ok(()) };
+    let counters = &program.module.counters;
+    for cpu in perf::online_cpus().map_err(|cause| Error::cannot("list the CPUs", &cause))? {
+        for (index, counter) in (cpu * counters.len() as u32..).zip(counters) {
+            let mut attr = perf::attributes(counter.kind, counter.config);
+            // One that took turns with others would miss events.
+            attr.set_pinned(1);
+            let event =
+                perf::open(&attr, None, Some(cpu)).map_err(|cause| explain(&attr, cause))?;
+            map.update(&index.to_le_bytes(), &event.as_raw_fd().to_le_bytes())
+                .map_err(|cause| Error::cannot("hand a counter to the handlers", &cause))?;
+        }
+    }
+    Ok(())
+}
+
 /// One descriptor for each CPU that the event is on.
 pub(super) fn open(event: &PerfEvent) -> Result<Vec<OwnedFd>, Error> {
     let mut cpus = perf::online_cpus().map_err(|cause| Error::cannot("list the CPUs", &cause))?;
@@ -36,14 +62,11 @@ pub(super) fn open(event: &PerfEvent) -> Result<Vec<OwnedFd>, Error> {
             let nanoseconds = period.as_nanos().min(i64::MAX as u128) as u64;
             sampled(SOFTWARE, CPU_CLOCK, Sampling::Period(nanoseconds))
         }
-        PerfEvent::Watchpoint { ref symbol, offset, length, on_read } => {
+        PerfEvent::Watchpoint { ref symbol, offset, watch } => {
             let base = symbol.as_ref().map(kallsyms::resolve).transpose()?;
-            let mut attr = sampled(BREAKPOINT, 0, Sampling::Period(1));
-            attr.bp_type = if on_read { ON_READ_OR_WRITE } else { ON_WRITE };
-            attr.__bindgen_anon_3.bp_addr = base.unwrap_or(0).wrapping_add(offset);
-            attr.__bindgen_anon_4.bp_len = length.into();
-            attr
+            watching(base.unwrap_or(0).wrapping_add(offset), watch)
         }
+        PerfEvent::UserWatchpoint { .. } => return Err(Error::bug("a thread's event on a CPU")),
     };
     let open = |cpu| perf::open(&attr, None, Some(cpu)).map_err(|cause| explain(&attr, cause));
     cpus.into_iter().map(open).collect()

@@ -11,7 +11,7 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, 
 
 use super::Feature;
 use crate::sys::map::{Map, MapSpec};
-use crate::sys::{link, perf};
+use crate::sys::perf;
 
 const TRACEPOINT: u32 = 2;
 
@@ -47,7 +47,7 @@ fn ids_in(tracefs: &OwnedFd) -> io::Result<[u64; 2]> {
     Ok([id("sys_enter")?, id("sys_exit")?])
 }
 
-/// Gives the link, and then a map that holds the event. The last close of an event waits for
+/// Gives a map that holds the event. The last close of an event, or of a link to one, waits for
 /// several grace periods, which the kernel does in the background for a map.
 pub(super) fn attach(program: BorrowedFd<'_>, returns: bool) -> io::Result<Vec<OwnedFd>> {
     let id = events().ok_or(io::ErrorKind::NotFound)?[usize::from(returns)];
@@ -62,5 +62,6 @@ pub(super) fn attach(program: BorrowedFd<'_>, returns: bool) -> io::Result<Vec<O
         ..MapSpec::array("rtap_event", 4, 1)
     })?;
     holder.update(&[0; 4], &event.as_raw_fd().to_le_bytes())?;
-    Ok(vec![link::perf_event(program, event, 0)?, holder.as_fd().try_clone_to_owned()?])
+    perf::set_program(event.as_fd(), program)?;
+    Ok(vec![holder.as_fd().try_clone_to_owned()?])
 }

@@ -35,6 +35,7 @@ enum Message {
     /// A line for `system()`.
     Command(Vec<u8>),
     AwaitCommands,
+    SwitchFile,
     /// The output is complete.
     Finish,
     /// The channel is closed once all that came before has been delivered.
@@ -89,6 +90,11 @@ fn receive(
                     _ = status.failure.set(cause);
                 }
                 status.backlog.fetch_sub(text.len(), SeqCst);
+            }
+            Ok(Message::SwitchFile) => {
+                if let Err(cause) = sinks.iter_mut().try_for_each(|sink| sink.switch_file()) {
+                    _ = status.failure.set(cause);
+                }
             }
             Ok(Message::Report(report)) => report(reporter),
             Ok(Message::Command(line)) => commands.add(line),

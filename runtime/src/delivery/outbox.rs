@@ -115,6 +115,10 @@ impl Outbox {
         self.post(Message::Command(line.into()));
     }
 
+    pub fn switch_file(&mut self) {
+        self.post(Message::SwitchFile);
+    }
+
     pub fn await_commands(&mut self) {
         self.post(Message::AwaitCommands);
     }
@@ -183,6 +187,10 @@ impl Reporter for Outbox {
 
     fn note(&mut self, message: &str) {
         self.report_text(message, |reporter, text| reporter.note(text));
+    }
+
+    fn status(&mut self, message: &str) {
+        self.report_text(message, |reporter, text| reporter.status(text));
     }
 
     fn delay(&mut self, message: &str) {

@@ -30,6 +30,10 @@ pub trait Reporter {
     fn script_warning(&mut self, text: &[u8]);
     /// A detail that `-v` asked for.
     fn note(&mut self, _message: &str) {}
+    /// Something for a user who is watching.
+    fn status(&mut self, message: &str) {
+        self.note(message);
+    }
     /// Why the user will have to wait, or would have had to.
     fn delay(&mut self, message: &str) {
         self.note(message);

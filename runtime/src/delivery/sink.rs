@@ -10,6 +10,11 @@ pub trait Sink {
     /// The next piece, which may end anywhere. `BrokenPipe` says that this sink wants no more.
     fn write(&mut self, text: &[u8]) -> io::Result<()>;
 
+    /// The rest of the output is wanted in another file.
+    fn switch_file(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// The output is complete.
     fn finish(&mut self) -> Result<(), Error> {
         Ok(())

@@ -188,16 +188,19 @@ impl<'a> Table<'a> {
             (_, Element::Samples(row), _) => Datum::Long(row[0] as i64),
         };
         let descending = order.is_some_and(|order| order.descending);
-        let compare = |a: &(Datum, &Key), b: &(Datum, &Key)| -> Ordering {
-            if descending { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) }.then_with(|| a.1.cmp(b.1))
+        let compare = |a: &(Datum, _), b: &(Datum, _)| -> Ordering {
+            if descending { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) }
+                .then_with(|| Ord::cmp(&a.1, &b.1))
         };
+        let by_age = order.is_some_and(|order| order.by == SortBy::ValueThenAge);
+        let ranked = self.matching(mask, keys);
         let mut ranked: Vec<_> =
-            self.matching(mask, keys).map(|(key, entry)| (rank(key, entry), key)).collect();
+            ranked.map(|(key, it)| (rank(key, it), (by_age.then_some(it.age), key))).collect();
         if limit < ranked.len() {
             ranked.select_nth_unstable_by(limit, compare);
             ranked.truncate(limit);
         }
         ranked.sort_unstable_by(compare);
-        ranked.into_iter().map(|(_, key)| key.clone()).collect()
+        ranked.into_iter().map(|(_, (_, key))| key.clone()).collect()
     }
 }

@@ -2,14 +2,16 @@
 
 use std::fmt::Write;
 
-const BAR: usize = 50;
-/// The empty rows that are shown on each side of a row with samples.
+use rtap_ir::Limits;
+
+/// The empty rows that can come before the first row with samples, and after the last.
 const MARGIN: usize = 2;
 /// The bucket of a logarithmic histogram that holds 0.
 const ZERO: usize = 64;
 
 /// `step` is 0 for a logarithmic histogram.
-pub(super) fn table(counts: &[u64], start: i64, step: i64) -> String {
+pub(super) fn table(counts: &[u64], start: i64, step: i64, limits: &Limits) -> String {
+    let (widest, beside) = (limits.bar_width as usize, limits.empty_rows as usize);
     let rows = shown_rows(counts, step == 0);
     let label = |bucket: usize| {
         let lowest = |bucket: usize| i128::from(start) + (bucket as i128 - 1) * i128::from(step);
@@ -31,19 +33,20 @@ pub(super) fn table(counts: &[u64], start: i64, step: i64) -> String {
     }
     let width = widths.into_iter().fold("value".len(), usize::max);
     let highest = counts.iter().copied().max().unwrap_or(0);
-    let (scale, digits) = (highest.div_ceil(BAR as u64).max(1), highest.to_string().len());
+    let (scale, digits) = (highest.div_ceil(widest as u64).max(1), highest.to_string().len());
 
-    let mut table = format!("{:>width$} |{} count\n", "value", "-".repeat(BAR));
+    let mut table = format!("{:>width$} |{} count\n", "value", "-".repeat(widest));
     let mut eliding = false;
     for bucket in rows {
-        let near = &counts[bucket.saturating_sub(MARGIN)..counts.len().min(bucket + MARGIN + 1)];
+        let near = &counts[bucket.saturating_sub(beside)..counts.len().min(bucket + beside + 1)];
         let was_eliding = std::mem::replace(&mut eliding, near.iter().all(|&count| count == 0));
+        if was_eliding && !eliding {
+            _ = writeln!(table, "{:width$} ~", "");
+        }
         if !eliding {
             let (count, label) = (counts[bucket], label(bucket));
             let bar = "@".repeat((count / scale) as usize);
-            _ = writeln!(table, "{label:>width$} |{bar:BAR$} {count:digits$}");
-        } else if !was_eliding {
-            _ = writeln!(table, "{:width$} ~", "");
+            _ = writeln!(table, "{label:>width$} |{bar:widest$} {count:digits$}");
         }
     }
     table + "\n"
@@ -72,8 +75,10 @@ mod tests {
         let mut counts = vec![0; histogram.buckets()];
         samples.iter().for_each(|&sample| counts[histogram.bucket_of(sample)] += 1);
         let table = match histogram {
-            Histogram::Log => super::table(&counts, 0, 0),
-            Histogram::Linear { start, step, .. } => super::table(&counts, start, step),
+            Histogram::Log => super::table(&counts, 0, 0, &Default::default()),
+            Histogram::Linear { start, step, .. } => {
+                super::table(&counts, start, step, &Default::default())
+            }
         };
         let label = |row: &str| row.split('|').take(1).collect();
         table.trim_end().lines().skip(1).map(label).collect()

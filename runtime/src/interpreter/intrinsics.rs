@@ -19,6 +19,9 @@ pub(crate) struct Host<'a> {
     /// rtap's own `task_struct`, if the script asks for it.
     task: Option<Result<u64, Error>>,
     control: Option<&'a Control>,
+    pub name: String,
+    /// The `$value` of the block that runs.
+    pub exchanged: Vec<u8>,
     /// `exit()` has been called.
     pub exiting: bool,
     /// The monotonic clock when a script without a gate stopped, or 0.
@@ -34,8 +37,11 @@ impl<'a> Host<'a> {
         task: Option<Result<u64, Error>>,
         control: Option<&'a Control>,
         limits: &Limits,
+        name: String,
     ) -> Host<'a> {
         Host {
+            name,
+            exchanged: Vec::new(),
             pids,
             task,
             control,
@@ -130,6 +136,7 @@ impl<'a> Interpreter<'a> {
             Character => Datum::text(before_nul(&[long(0) as u8])),
             Substring => substring(&args[0], long(1), long(2)),
             Compare => Datum::Long(bytes(0).cmp(bytes(1)) as i64),
+            Append => Datum::uncut([bytes(0), bytes(1)].concat()),
             Digits => {
                 let (value, radix) = (long(0) as u64, long(1) as u64);
                 Datum::text(format::digits(value, radix, long(2) != 0, &mut [0; 22]))
@@ -178,9 +185,27 @@ impl<'a> Interpreter<'a> {
 
             HistogramText => {
                 let counts: Vec<u64> = bytes(0).chunks(8).map(first_word).collect();
-                Datum::uncut(histogram::table(&counts, long(1), long(2)).into_bytes())
+                let limits = &self.program.module.limits;
+                Datum::uncut(histogram::table(&counts, long(1), long(2), limits).into_bytes())
             }
-            RegexGroup => host.regexes.group(bytes(0), bytes(1), long(2)).map_err(here)?,
+            RegexGroup => {
+                let group = host.regexes.group(bytes(0), bytes(1), long(2)).map_err(here)?;
+                Datum::Text(Text { bytes: group.into(), uncut: args[1].is_uncut() })
+            }
+            JsonText => {
+                let text = serde_json::Value::from(String::from_utf8_lossy(bytes(0)));
+                Datum::uncut(text.to_string().as_bytes())
+            }
+            SessionName => Datum::text(host.name.as_bytes()),
+            Exchanged => Datum::uncut(host.exchanged.as_slice()),
+            Exchange => {
+                host.exchanged = bytes(0).to_vec();
+                return Ok(());
+            }
+            SwitchFile => {
+                self.outbox.switch_file();
+                return Ok(());
+            }
             Printable => {
                 Datum::Text(Text { bytes: printable(bytes(0)).into(), uncut: args[0].is_uncut() })
             }
@@ -194,27 +219,19 @@ impl<'a> Interpreter<'a> {
                 self.outbox.start_command(bytes(0));
                 return Ok(());
             }
-            Exit => {
+            Exit | Intrinsic::Abort => {
                 host.exiting = true;
                 host.close();
-                return Ok(());
+                return if intrinsic == Exit { Ok(()) } else { Err(super::Abort::Left) };
             }
             // Only the kernel has these.
             Register | Argument | SyscallRegister | UserRegister | FunctionAddress
             | FunctionResult | Cookie | Dispatch | Enter | Leave | Switch | KernelStack
             | TaskStack | UserStack | UserAddresses | Lose | Exited | IsConfined | Prefault
-            | MissReturns => return Err(misplaced(inst)),
+            | MissReturns | KernelName | ReadCounter | CountError => return Err(misplaced(inst)),
             // The compiler replaces these.
-            ProbeKind
-            | SiteText
-            | MaxString
-            | Intrinsic::Abort
-            | SiteId
-            | SiteFrame
-            | SiteShift
-            | Spend
-            | Expect
-            | Refuse => {
+            ProbeKind | SiteText | MaxString | MaxBacktrace | SiteId | SiteFrame | SiteShift
+            | Spend | Expect | Refuse => {
                 return Err(misplaced(inst));
             }
         };

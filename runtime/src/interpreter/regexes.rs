@@ -6,7 +6,6 @@ use regex_automata::{Anchored, Input, MatchKind, meta};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
-use crate::datum::Datum;
 
 #[derive(Default)]
 pub(super) struct Regexes(FxHashMap<Vec<u8>, Regex>);
@@ -38,7 +37,12 @@ impl Regex {
 
 impl Regexes {
     /// `""` if there is no such group, or it took no part in the match.
-    pub fn group(&mut self, pattern: &[u8], subject: &[u8], group: i64) -> Result<Datum, Error> {
+    pub fn group<'s>(
+        &mut self,
+        pattern: &[u8],
+        subject: &'s [u8],
+        group: i64,
+    ) -> Result<&'s [u8], Error> {
         if !self.0.contains_key(pattern) {
             let regex = Regex::new(&String::from_utf8_lossy(pattern));
             self.0.extend(regex.map(|regex| (pattern.to_vec(), regex)));
@@ -51,6 +55,6 @@ impl Regexes {
             regex.longest.search(&mut regex.cache, &input, &mut groups);
         }
         let span = u32::try_from(group).ok().and_then(|group| groups.get_group(group as usize));
-        Ok(Datum::text(span.map_or(&[][..], |span| &subject[span])))
+        Ok(span.map_or(&[], |span| &subject[span]))
     }
 }

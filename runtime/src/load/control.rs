@@ -114,6 +114,10 @@ impl Control {
     }
 
     /// Whether an error in a handler has ended the session.
+    pub fn count_error(&self) -> u64 {
+        self.word(abi::TOLERATED).fetch_add(1, SeqCst)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.word(abi::ERRORS).load(SeqCst) != 0
     }

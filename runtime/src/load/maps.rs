@@ -133,6 +133,7 @@ fn create(map: &BpfMap, ring_size: u32) -> io::Result<Map> {
         MapKind::Ring => BPF_MAP_TYPE_RINGBUF,
         MapKind::ProgramArray => BPF_MAP_TYPE_PROG_ARRAY,
         MapKind::CgroupArray => BPF_MAP_TYPE_CGROUP_ARRAY,
+        MapKind::PerfEventArray => BPF_MAP_TYPE_PERF_EVENT_ARRAY,
     };
     let model;
     match (map.role, map.kind) {
@@ -141,7 +142,7 @@ fn create(map: &BpfMap, ring_size: u32) -> io::Result<Map> {
             (spec.entries, spec.flags) = (possible_cpus()? as u32, BPF_F_MMAPABLE)
         }
         (MapRole::Growth, _) => spec.entries = rustix::param::page_size() as u32,
-        (MapRole::Scratch, _) => spec.entries *= possible_cpus()? as u32,
+        (MapRole::Scratch | MapRole::Counters, _) => spec.entries *= possible_cpus()? as u32,
         (_, MapKind::Ring) => (spec.key_size, spec.value_size, spec.entries) = (0, 0, ring_size),
         (_, MapKind::Hash { preallocated: false, .. }) => spec.flags = BPF_F_NO_PREALLOC,
         (_, MapKind::ArrayOfArrays) => {

@@ -21,19 +21,19 @@ use self::endings::Endings;
 use self::losses::Missed;
 use self::script::Script;
 use self::targets::Targets;
-use crate::attach::{self, Links};
+use crate::attach::{self, Links, Processes};
 use crate::delivery::Outbox;
 use crate::globals::{Globals, Kernel};
 use crate::interpreter::Host;
 use crate::load::{Handlers, Maps};
 use crate::machine::Pids;
 use crate::sys::{map, process, signals};
-use crate::{Error, Options, Outcome, Reporter};
+use crate::{Error, Extras, Options, Outcome, Reporter};
 
 /// `task` is what `task_current()` gives in a block, if the script asks.
 pub(crate) fn run(
     program: &Program,
-    options: &Options,
+    (options, extras): (&Options, &Extras),
     task: Option<Result<u64, Error>>,
     mut outbox: Outbox,
 ) -> Result<Outcome, Error> {
@@ -51,14 +51,17 @@ pub(crate) fn run(
     if let Some(maps) = &maps {
         maps.control.prepare(&program.module, pids, maps.ring_size as usize)?;
         let mut handlers = Handlers::load(program, maps, attach::first_form, &mut outbox)?;
-        let links = Links::attach(&mut handlers, targets.alone(), options.verbose, &mut outbox)?;
+        attach::start_counters(program, maps)?;
+        let processes = Processes { named: &targets.named, alone: targets.alone() };
+        let links = Links::attach(&mut handlers, processes, options.verbose, &mut outbox)?;
         command.iter().for_each(|command| command.raise_semaphores(program));
         targets.warn_of_32_bits(program, &mut outbox);
         bystanders::warn(program, &targets, &mut outbox);
         attached = Some((handlers, links));
     }
     let control = maps.as_ref().map(|maps| &maps.control);
-    let mut host = Host::new(pids, task, control, &program.module.limits);
+    let name = extras.name.clone().unwrap_or_else(|| format!("rtap_{}", std::process::id()));
+    let mut host = Host::new(pids, task, control, &program.module.limits, name);
     (maps.as_ref().and_then(Maps::for_unwinding).transpose())
         .and_then(|unwind_maps| host.stacks.follow(program, unwind_maps, target))
         .map_err(|cause| Error::cannot("prepare for user backtraces", &cause))?;

@@ -23,6 +23,8 @@ pub(super) struct Script<'a> {
     order: Option<Order>,
     /// The script's errors so far, apart from those that kernel handlers counted.
     errors: u64,
+    /// Userspace, and not a kernel handler, has met one error too many.
+    has_failed_here: bool,
     fatal: Option<Error>,
 }
 
@@ -35,7 +37,16 @@ impl<'a> Script<'a> {
         outbox: Outbox,
     ) -> Script<'a> {
         let interpreter = Interpreter::new(program, host, outbox);
-        Script { program, interpreter, globals, control, order: None, errors: 0, fatal: None }
+        Script {
+            program,
+            interpreter,
+            globals,
+            control,
+            order: None,
+            errors: 0,
+            has_failed_here: false,
+            fatal: None,
+        }
     }
 
     pub fn outbox(&mut self) -> &mut Outbox {
@@ -59,13 +70,8 @@ impl<'a> Script<'a> {
         self.control.is_some_and(|control| control.read(abi::LOST_EVENTS) > 0)
     }
 
-    /// Whether userspace, and not a kernel handler, has met one error too many.
-    fn has_failed_here(&self) -> bool {
-        self.errors > self.program.module.limits.max_errors.into() && !self.program.suppress_errors
-    }
-
     fn has_failed(&self) -> bool {
-        self.has_failed_here() || self.control.is_some_and(Control::has_failed)
+        self.has_failed_here || self.control.is_some_and(Control::has_failed)
     }
 
     /// Whether no further `begin` or timer block should run.
@@ -90,13 +96,16 @@ impl<'a> Script<'a> {
     fn note(&mut self, result: Result<(), Abort>) {
         match result {
             Ok(()) => return,
-            Err(Abort::Raised { .. }) if self.program.suppress_errors || self.has_failed_here() => {
+            Err(Abort::Raised { .. }) if self.program.suppress_errors || self.has_failed_here => {
                 self.errors += 1
             }
             Err(Abort::Raised { message, span }) => {
+                let earlier = self.control.map_or(self.errors, Control::count_error);
+                self.has_failed_here = earlier >= self.program.module.limits.max_errors.into();
                 self.errors += 1;
                 self.report(message.bytes(), span);
             }
+            Err(Abort::Left) => {}
             Err(Abort::Interrupted) if self.outbox_failed() => {}
             Err(Abort::Interrupted) => {
                 self.outbox().loss("interrupted a block that was still running");
@@ -166,6 +175,19 @@ impl<'a> Script<'a> {
         self.outbox().speak_after(None);
     }
 
+    /// Runs a block with this `$value`, and gives what that has become.
+    pub fn exchange(&mut self, block: FunctionId, footprint: &Footprint, text: Vec<u8>) -> Vec<u8> {
+        self.interpreter.host.exchanged = text;
+        if self.is_live() {
+            self.tick(&[block], footprint);
+        }
+        std::mem::take(&mut self.interpreter.host.exchanged)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.interpreter.host.name
+    }
+
     /// Notes where an instant came among the records, and takes in the epoch that it has ended.
     fn mark_instant(&mut self, ended: Option<usize>) {
         self.order.iter_mut().for_each(|order| order.cut(ended));
@@ -196,8 +218,8 @@ impl<'a> Script<'a> {
 
     fn run_record(&mut self, record: &[u8]) {
         // What follows an error must not be shown as if the script had gone on.
-        let unwanted = self.outbox_failed()
-            || (self.has_failed_here() && !self.interpreter.outbox.is_holding());
+        let unwanted =
+            self.outbox_failed() || (self.has_failed_here && !self.interpreter.outbox.is_holding());
         if self.fatal.is_none() && !unwanted {
             let result = self.interpreter.run_record(record, &mut self.globals);
             self.note(result);
@@ -218,7 +240,7 @@ impl<'a> Script<'a> {
     /// Takes in the error and the changes that handlers left.
     pub fn take_last_changes(&mut self) {
         let Some(control) = self.control else { return };
-        if control.has_failed() && !self.has_failed_here() {
+        if control.has_failed() && !self.has_failed_here {
             match self.interpreter.spell(&control.error_term()) {
                 Err(Abort::Raised { message, span }) => self.report(message.bytes(), span),
                 Err(abort) => self.note(Err(abort)),

@@ -50,20 +50,26 @@ struct AddressEntry {
     /// Its start in [`AddressTable::names`].
     name: u32,
     module: ModuleId,
+    /// The bytes before it that are no part of the symbol before.
+    padding: u8,
 }
 
 struct KernelSymbol<'a> {
     name: &'a str,
     module: Option<&'a str>,
     range: Range<u64>,
+    /// As the kernel gives it.
+    size: u64,
 }
 
 impl AddressTable {
     fn of(list: &Kallsyms) -> AddressTable {
         let (mut table, mut last_module) = (AddressTable::default(), None);
+        let mut padded = 0;
         for line in list.lines().filter(|line| line.address >= HOST.kernel_start) {
             // The padding before a function is where a last call in the one before returns to.
             if line.name.starts_with(b"__pfx_") || line.module == b"bpf" {
+                padded = line.address;
                 continue;
             }
             if last_module.replace(line.module) != Some(line.module) {
@@ -72,7 +78,9 @@ impl AddressTable {
             let (name, module) = (table.names.len() as u32, table.modules.last_idx());
             table.names.extend_from_slice(line.name);
             table.names.push(0);
-            table.entries.push(AddressEntry { address: line.address, name, module });
+            let padding = u8::try_from(line.address.wrapping_sub(padded)).unwrap_or(0);
+            padded = 0;
+            table.entries.push(AddressEntry { address: line.address, name, module, padding });
         }
         table.entries.sort_by_key(|entry| entry.address);
         table
@@ -98,7 +106,9 @@ impl AddressTable {
             None if module.is_none() => start,
             _ => last_page,
         };
-        (address < end).then_some(KernelSymbol { name, module, range: start..end })
+        let padding = next.filter(|next| next.address == end).map_or(0, |next| next.padding);
+        let size = (end - start).saturating_sub(padding.into());
+        (address < end).then_some(KernelSymbol { name, module, range: start..end, size })
     }
 
     fn remove_tracer_frames(&self, frames: &mut Vec<u64>) {
@@ -153,7 +163,7 @@ impl KernelSymbols {
         self.cover(address);
         let mut frame = NamedFrame::bare(address);
         if let Some(found) = self.table.find(address.wrapping_sub(after_call.into())) {
-            let (offset, size) = (address - found.range.start, found.range.end - found.range.start);
+            let (offset, size) = (address - found.range.start, found.size);
             frame.symbol = Some(FrameSymbol { name: found.name.to_owned(), offset, size });
             frame.module = Some(FrameModule {
                 path: found.module.unwrap_or("kernel").to_owned(),

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int, c_ulong};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 
@@ -48,6 +48,13 @@ pub fn open_probe_in(
     attr.__bindgen_anon_4.config2 = offset;
     // A BPF program on a probe runs on every CPU, whichever is named.
     open(&attr, process, process.is_none().then_some(0))
+}
+
+/// Runs a program on an event, for as long as that exists.
+pub fn set_program(event: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    const SET_BPF: c_ulong = 0x4004_2408;
+    // SAFETY: the argument is a descriptor.
+    check(unsafe { libc::ioctl(event.as_raw_fd(), SET_BPF, program.as_raw_fd()) }).map(drop)
 }
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {

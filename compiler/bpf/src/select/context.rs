@@ -91,6 +91,12 @@ impl Selector<'_> {
                 self.code.call(Helper::GetFuncRet, args![context, word]);
                 self.define_as(results[0], |this| this.code.load(word));
             }
+            I::ReadCounter => self.read_counter(inst),
+            I::CountError => {
+                self.define_as(results[0], |this| this.code.fetch_add(control(abi::TOLERATED), 1))
+            }
+            I::Append => self.concat(args, results[0]),
+            I::KernelName => self.kernel_name(args[0], self.fixed(args[1])? != 0, results),
             I::Character => self.character(args[0], results[0]),
             I::Substring => self.substring(args[0], args[1], args[2], results[0]),
             I::Digits => {
@@ -148,9 +154,15 @@ impl Selector<'_> {
             | I::ZoneName
             | I::Warn
             | I::System
+            | I::SwitchFile
+            | I::SessionName
+            | I::Exchanged
+            | I::Exchange
             | I::ProbeKind
             | I::SiteText
+            | I::JsonText
             | I::MaxString
+            | I::MaxBacktrace
             | I::Abort
             | I::SiteId
             | I::SiteFrame
@@ -169,6 +181,20 @@ impl Selector<'_> {
     fn define_as<T: Into<Operand>>(&mut self, value: Value, compute: impl FnOnce(&mut Self) -> T) {
         let number = compute(self);
         self.define(value, number);
+    }
+
+    fn read_counter(&mut self, inst: &Inst) {
+        let count = self.module.counters.len() as u32;
+        let counters = self.maps.counters(count.max(1));
+        let (cpu, nth) =
+            (self.code.query(Helper::GetSmpProcessorId, args![]), self.long(inst.args[0]));
+        let first = self.code.alu(Alu::Mul, cpu, count);
+        let index = self.code.alu(Alu::Add, first, nth);
+        // Some builds of 6.12 lack the newer helper, which gives an error apart from the count.
+        let reading = self.code.call(Helper::PerfEventRead, args![counters, index]);
+        self.define(inst.results[0], reading);
+        let ok = super::arithmetic::apply(&mut self.code, BinaryOp::Ge, reading.into(), 0.into());
+        self.define(inst.results[1], ok);
     }
 
     /// A run that is stopped in between stays counted, and the runtime then waits the slow way.

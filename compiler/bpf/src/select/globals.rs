@@ -1,5 +1,6 @@
 //! The operations on a global.
 
+use rtap_asm::Alu;
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::{GlobalId, Holds, Home, Inst, KeyMask, Op, Type, Value};
 
@@ -21,6 +22,10 @@ impl Selector<'_> {
         match global.home {
             Home::User | Home::Run => {
                 return Err(self.fault(&format!("{} is not in the kernel", global.name)));
+            }
+            Home::Stack => {
+                self.stack_operation(id, inst, held);
+                return Ok(());
             }
             Home::Logged => return self.send_update(id, inst, held),
             Home::Changes { .. }
@@ -72,6 +77,26 @@ impl Selector<'_> {
             _ => self.step(id, inst)?,
         }
         Ok(())
+    }
+
+    /// A load or a store. The elements lie one after another in scratch.
+    fn stack_operation(&mut self, id: GlobalId, inst: &Inst, held: Type) {
+        let (depth, stop) = (self.long(inst.args[0]), self.stop());
+        let depth = self.code.limit(depth, self.module[id].capacity - 1, stop);
+        let offset = self.code.alu(Alu::Mul, depth, held.stored_size());
+        let first = self.scratch() + self.stacks[&id];
+        let element = self.code.index(first, offset);
+        match inst.op {
+            Op::Store(_) => {
+                self.write(element, held, inst.args[1], false);
+                self.define(inst.results[0], 1);
+            }
+            _ if held == Type::Long => {
+                let number = self.code.load(element);
+                self.define(inst.results[0], number);
+            }
+            _ => self.read(inst.results[0], element, held),
+        }
     }
 
     /// A string that is longer than its column could be there would be cut, and taken for another.

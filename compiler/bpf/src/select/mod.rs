@@ -28,8 +28,8 @@ use rtap_diagnostic::Diagnostic;
 use rtap_ir::abi::Loss;
 use rtap_ir::heap::ShapeId;
 use rtap_ir::{
-    BlockId, BpfProgram, Function, GlobalId, IndexVec, Inst, KeyMask, MapRole, Module, Op, Order,
-    Span, Unit, Value, abi,
+    BlockId, BpfProgram, Function, GlobalId, Home, IndexVec, Inst, KeyMask, MapRole, Module, Op,
+    Order, Span, Unit, Value, abi,
 };
 use rustc_hash::FxHashMap;
 
@@ -200,6 +200,8 @@ struct Selector<'a> {
     batch: Batch,
 
     scratch_arena: Arena,
+    /// Where in scratch each array of [`Home::Stack`] starts.
+    stacks: FxHashMap<GlobalId, u32>,
     slack: u32,
     scratch_users: IndexVec<BlockId, bool>,
     scratch_holders: IndexVec<BlockId, bool>,
@@ -219,7 +221,15 @@ impl<'a> Selector<'a> {
         let batch = Batch::of(function, flow);
         let mut scratch_arena = Arena::default();
         scratch_arena.take(scratch::HEADER_SIZE + batch.capacity, 0, Position::MAX, u32::MAX);
+        let mut stacks = FxHashMap::default();
+        let globals = function.insts().filter_map(|inst| inst.op.global());
+        for id in globals.filter(|&id| module[id].home == Home::Stack) {
+            let bytes = module[id].capacity * module[id].payload_size();
+            let mut take = || scratch_arena.take(bytes, 0, Position::MAX, u32::MAX).unwrap_or(0);
+            stacks.entry(id).or_insert_with(&mut take);
+        }
         Selector {
+            stacks,
             module,
             nesting,
             unit,

@@ -109,6 +109,17 @@ impl Selector<'_> {
         }
     }
 
+    pub(super) fn kernel_name(&mut self, address: Value, after_call: bool, results: &[Value]) {
+        let format = self.maps.constant(if after_call { b"%pB\0" } else { b"%pS\0" }.to_vec());
+        let (to, argument) = (self.blank_string(results[0], false), self.temporary_on_stack(8));
+        let address = self.long(address);
+        self.code.store(argument, address);
+        let size = self.bound(results[0]) + 1;
+        let length = self.code.call(Helper::Snprintf, args![to, size, format, argument, 8]);
+        let ok = apply(&mut self.code, BinaryOp::Gt, length.into(), 0.into());
+        self.define(results[1], ok);
+    }
+
     pub(super) fn compare(&mut self, a: Value, b: Value, result: Value) -> Operand {
         // The shorter has a NUL in its last word, so that no later word can decide.
         let words = self.type_of(a).stored_size().min(self.type_of(b).stored_size()) / 8;

@@ -6,11 +6,10 @@ mod included;
 mod reach;
 
 use rtap_diagnostic::Errors;
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rtap_ir::{Confinement, FileId};
+use rtap_ir::{Confinement, FileId, Span};
 use rtap_stdlib::Kind;
 use rtap_syntax::ast::{Alias, Function, Global, Probe, ProbePoint, Script, StmtKind};
 use rtap_syntax::{Diagnostic, Sources};
@@ -63,7 +62,11 @@ pub struct Library<'a> {
     parsed: FxHashSet<&'static str>,
     /// The probes of the files that nothing has used yet.
     dormant: FxHashMap<FileId, Vec<Probe>>,
-    probes: VecDeque<Declared<Probe>>,
+    probes: Vec<Declared<Probe>>,
+    /// How many of them have been handed out.
+    taken: usize,
+    /// The script's own file, and those of `-E`.
+    script_files: Vec<FileId>,
     reaches: FxHashMap<*const Function, Reach>,
     pub errors: Errors,
 }
@@ -101,7 +104,9 @@ impl<'a> Library<'a> {
             own_globals: Vec::new(),
             parsed: FxHashSet::default(),
             dormant: FxHashMap::default(),
-            probes: VecDeque::new(),
+            probes: Vec::new(),
+            taken: 0,
+            script_files: Vec::new(),
             reaches: FxHashMap::default(),
             errors: Vec::new(),
         };
@@ -129,7 +134,13 @@ impl<'a> Library<'a> {
         self.script
     }
 
+    /// Whether the user has written it as the script, or as part of it.
+    pub fn is_in_script(&self, span: Span) -> bool {
+        span.file == self.script || self.script_files.contains(&span.file)
+    }
+
     pub fn parse_script(&mut self, file: FileId) -> Result<Script, Errors> {
+        self.script_files.push(file);
         self.script = self.script.min(file);
         rtap_syntax::parse(self.sources, file, &self.facts)
     }
@@ -195,7 +206,12 @@ impl<'a> Library<'a> {
 
     /// The next probe to compile: the script's, and then those of the tapsets that it uses.
     pub fn next_probe(&mut self) -> Option<Declared<Probe>> {
-        self.probes.pop_front()
+        self.probes.get(self.taken).cloned().inspect(|_| self.taken += 1)
+    }
+
+    /// Hands out the probes again, and says whether there are any.
+    pub fn restart(&mut self) -> bool {
+        std::mem::take(&mut self.taken) > 0
     }
 
     fn load(&mut self, kind: Kind, name: &str) {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use rtap_ir::{Effect, FileId, Intrinsic};
 use rtap_syntax::Child;
-use rtap_syntax::ast::{Expr, ExprKind, Function, Param, Stmt, StmtKind};
+use rtap_syntax::ast::{Expr, ExprKind, Function, Param, Root, Stmt, StmtKind};
 use rustc_hash::FxHashMap;
 
-use super::{Declared, Library};
+use super::{Declared, Library, PRINT_NAMES};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reach {
@@ -19,6 +19,8 @@ pub struct Reach {
     pub assigns: bool,
     /// It reads another task's stack, for which the kernel wants typed arguments.
     pub other_stacks: bool,
+    /// It has `$variables` or `@entry`, which mean something else at each site.
+    pub uses_site: bool,
 }
 
 impl BitOr for Reach {
@@ -28,6 +30,7 @@ impl BitOr for Reach {
             has_effects: self.has_effects | other.has_effects,
             assigns: self.assigns | other.assigns,
             other_stacks: self.other_stacks | other.other_stacks,
+            uses_site: self.uses_site | other.uses_site,
         }
     }
 }
@@ -46,6 +49,28 @@ impl Library<'_> {
         let Survey { reach, calls, .. } = self.survey(syntax, file, None);
         self.propagate(calls.clone());
         calls.iter().map(|callee| self.reaches[&Rc::as_ptr(&callee.item)]).fold(reach, Reach::bitor)
+    }
+
+    /// Whether a function is lowered for each handler that calls it.
+    pub fn uses_site(&mut self, function: &Declared<Function>) -> bool {
+        !self.is_stdlib(function.file) && {
+            self.propagate(vec![function.clone()]);
+            self.reaches[&Rc::as_ptr(&function.item)].uses_site
+        }
+    }
+
+    /// All such functions that a statement calls, directly or not.
+    pub fn site_users(&mut self, statement: &Stmt, file: FileId) -> Vec<Rc<Function>> {
+        let (mut pending, mut found) =
+            (self.survey(Child::Stmt(statement), file, None).calls, Vec::new());
+        while let Some(callee) = pending.pop() {
+            if self.uses_site(&callee) && !found.iter().any(|it| Rc::ptr_eq(it, &callee.item)) {
+                pending
+                    .extend(self.survey(Child::Stmt(&callee.item.body), callee.file, None).calls);
+                found.push(callee.item);
+            }
+        }
+        found
     }
 
     /// Works out these functions and their callees. It does not recurse, as calls may nest very deep.
@@ -93,6 +118,13 @@ impl Library<'_> {
             Child::Stmt(Stmt { kind: StmtKind::Delete { name, .. }, .. }) => {
                 return self.note_change(&name.text, survey);
             }
+            Child::Stmt(Stmt { kind: StmtKind::Try { message: Some(name), .. }, .. }) => {
+                return self.note_change(&name.text, survey);
+            }
+            Child::Stmt(Stmt { kind: StmtKind::Foreach(foreach), .. }) => {
+                let names = foreach.keys.iter().chain(&foreach.value);
+                return names.for_each(|name| self.note_change(&name.text, survey));
+            }
             Child::Stmt(_) => return,
             Child::Expr(Expr { kind, .. }) => kind,
         };
@@ -101,8 +133,16 @@ impl Library<'_> {
             {
                 ExprKind::Variable(name) => self.note_change(name, survey),
                 ExprKind::Index { array, .. } => self.note_change(&array.text, survey),
-                _ => {}
+                _ => survey.reach.has_effects = true,
             },
+            ExprKind::Entry(_) => survey.reach.uses_site |= is_own,
+            ExprKind::Target(target) => {
+                let is_general = matches!(
+                    target.root,
+                    Root::Cast { .. } | Root::Value(_) | Root::Var { .. } | Root::Const(_)
+                );
+                survey.reach.uses_site |= is_own && !is_general;
+            }
             ExprKind::Match { .. } => survey.reach.has_effects |= is_own,
             ExprKind::Call { name, args } => {
                 let callees = self.functions(&name.text, Some(args.len()), survey.file);
@@ -115,7 +155,11 @@ impl Library<'_> {
                     None if &*name.text == "error" => is_own,
                     Some(Intrinsic::Random) => true,
                     Some(intrinsic) => intrinsic.signature().effect >= Effect::Output,
-                    None => super::PRINT_NAMES.contains(&&*name.text),
+                    None => {
+                        let printer =
+                            name.text.strip_prefix('s').filter(|it| PRINT_NAMES.contains(it));
+                        printer.is_none() && &*name.text != "__row"
+                    }
                 };
                 survey.calls.extend(callees);
             }

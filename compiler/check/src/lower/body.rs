@@ -10,7 +10,7 @@ use rtap_ir::{
 };
 use rtap_probes::{Site, TypeRef};
 use rtap_syntax::ast::TypeName;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Lowerer;
 use super::call::Callee;
@@ -74,10 +74,11 @@ pub struct Body {
     pub returns: Option<Returns>,
     /// One of the sites that a handler is for.
     pub site: Option<Site>,
+    /// Numbers the handlers. A function has its caller's number and site if it uses `$variables`, and else 0.
+    pub handler: u32,
     pub saving: Saving,
     /// The arrays that enclosing `foreach` loops walk.
     pub walking: Vec<(GlobalId, Span)>,
-    pub changed: FxHashSet<GlobalId>,
     pub pointers: Pointers,
 }
 
@@ -96,9 +97,9 @@ impl Body {
             catch: None,
             returns: None,
             site: None,
+            handler: 0,
             saving: Saving::default(),
             walking: Vec::new(),
-            changed: FxHashSet::default(),
             pointers: Pointers::default(),
         }
     }
@@ -107,7 +108,7 @@ impl Body {
 impl Lowerer<'_, '_> {
     /// Gives the next instructions this place, or the script's own if it is in a tapset.
     pub(super) fn at(&mut self, span: Span) -> &mut Self {
-        let in_script = span.file == self.library.script_file();
+        let in_script = self.library.is_in_script(span);
         self.body.span = self.body.origin.filter(|_| !in_script).unwrap_or(span);
         self
     }

@@ -16,6 +16,7 @@ use super::Lowerer;
 use super::body::{Body, Returns, Typed};
 use super::print::Printer;
 use crate::library::{ANY_TAPSET, Declared, PRINT_NAMES};
+use crate::resolve::{Segment, prune};
 use crate::types::Ty;
 
 /// How deep calls, and the statements and expressions around them, may be nested in all.
@@ -24,7 +25,10 @@ const MAX_DEPTH: usize = 10_000;
 /// The functions that have been called so far.
 #[derive(Default)]
 pub struct Functions {
-    callees: FxHashMap<super::Identity, Callee>,
+    /// With the number of the handler that each is for.
+    callees: FxHashMap<(super::Identity, u32), Callee>,
+    /// The calls inside a `foreach`, each with the array and the place where the loop names it.
+    pub in_walks: Vec<(FunctionId, Span, (GlobalId, Span))>,
     /// Each one's result, and its values whose types are yet to be filled in.
     pub untyped: Vec<(FunctionId, Option<Ty>, super::body::Untyped)>,
 }
@@ -32,12 +36,10 @@ pub struct Functions {
 /// What a caller needs to know of a function.
 #[derive(Clone)]
 pub struct Callee {
-    id: FunctionId,
+    pub id: FunctionId,
     params: Vec<Ty>,
     result: Option<Ty>,
     pointer: Option<TypeRef>,
-    /// The globals that it changes.
-    changed: Vec<GlobalId>,
 }
 
 fn returns_a_value(function: &ast::Function) -> bool {
@@ -155,8 +157,11 @@ impl Lowerer<'_, '_> {
         for (&sort, arg) in signature.params.iter().zip(args) {
             self.expect_named(named(sort), arg, "this argument", "");
         }
-        if intrinsic == Intrinsic::MaxString {
-            return Some(self.number(self.module.limits.max_string.into(), span));
+        let limits = self.module.limits;
+        match intrinsic {
+            Intrinsic::MaxString => return Some(self.number(limits.max_string.into(), span)),
+            Intrinsic::MaxBacktrace => return Some(self.number(limits.max_backtrace.into(), span)),
+            _ => self.provide_speller(intrinsic, span),
         }
         let result =
             self.intrinsic(intrinsic, &args.iter().map(|arg| arg.value).collect::<Vec<_>>());
@@ -192,7 +197,9 @@ impl Lowerer<'_, '_> {
     }
 
     fn emit_call(&mut self, callee: &Callee, args: &[Value], span: Span) -> Option<Typed> {
-        callee.changed.iter().for_each(|&global| self.note_change(global, span));
+        self.functions
+            .in_walks
+            .extend(self.body.walking.iter().map(|&walk| (callee.id, span, walk)));
         let result = callee.result.map(|ty| Typed {
             value: self.fresh(ty),
             ty,
@@ -221,9 +228,14 @@ impl Lowerer<'_, '_> {
     }
 
     /// The first of the overloads, which passes a call on to the others with `next`.
-    fn callee(&mut self, overloads: &[Declared<ast::Function>], call: Span) -> Option<Callee> {
+    pub(super) fn callee(
+        &mut self,
+        overloads: &[Declared<ast::Function>],
+        call: Span,
+    ) -> Option<Callee> {
         let Declared { item: function, file } = overloads.first()?;
-        let identity = Rc::as_ptr(function).cast();
+        let uses_site = overloads.iter().any(|overload| self.library.uses_site(overload));
+        let identity = (Rc::as_ptr(function).cast(), if uses_site { self.body.handler } else { 0 });
         if let Some(known) = self.functions.callees.get(&identity) {
             return Some(known.clone());
         }
@@ -237,28 +249,32 @@ impl Lowerer<'_, '_> {
                 .collect(),
             result: gives.then(|| self.types.declared(function.returns, function.name.span)),
             pointer: None,
-            changed: Vec::new(),
         };
 
         self.functions.callees.insert(identity, callee.clone());
         self.depth += 1;
         let fallback = self.callee(&overloads[1..], call);
 
-        let script = self.library.script_file();
         let mut body = Body::new(&function.name.text, function.name.span, *file);
-        body.function.library = *file != script;
+        body.function.library = *file != self.library.script_file();
         body.origin = body
             .function
             .library
-            .then(|| self.body.origin.filter(|_| call.file != script).unwrap_or(call));
+            .then(|| self.body.origin.filter(|_| !self.library.is_in_script(call)).unwrap_or(call));
+        if uses_site {
+            (body.site, body.handler) = (self.body.site.clone(), self.body.handler);
+            body.saving = std::mem::take(&mut self.body.saving);
+        }
         let caller = std::mem::replace(&mut self.body, body);
         self.function_body(function, &callee, fallback);
-        let body = std::mem::replace(&mut self.body, caller);
+        let mut body = std::mem::replace(&mut self.body, caller);
+        if uses_site {
+            self.body.saving = std::mem::take(&mut body.saving);
+        }
         self.depth -= 1;
 
         self.check_pointers(&body);
         callee.pointer = body.pointers.result(&body.function);
-        callee.changed = body.changed.into_iter().collect();
         self.module.functions[callee.id] = body.function;
         self.functions.untyped.push((callee.id, callee.result, body.untyped));
         self.functions.callees.insert(identity, callee.clone());
@@ -297,7 +313,17 @@ impl Lowerer<'_, '_> {
         }
         self.body.returns =
             Some(Returns { result: callee.result.map(|ty| self.new_local(ty)), fallback });
-        self.statement(&function.body);
+        if self.drops_dead_code && !self.library.is_stdlib(self.body.file) {
+            let mut body = [Segment {
+                statement: function.body.clone(),
+                file: self.body.file,
+                from_alias: false,
+            }];
+            prune(&mut body, self.library, true);
+            self.statement(&body[0].statement);
+        } else {
+            self.statement(&function.body);
+        }
         self.return_from_function(None);
         self.note_unassigned_locals(&[]);
     }

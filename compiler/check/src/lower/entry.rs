@@ -2,13 +2,14 @@
 //! entry, keeps the value in a hidden array until the same call returns.
 
 use rtap_ir::abi::ProbeKind;
-use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Type, Value};
+use rtap_ir::{BinaryOp, GlobalId, Intrinsic, KeyMask, Op, Span, Type, Value};
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Name, TypeName};
 
 use super::Lowerer;
 use super::body::{Body, Typed};
-use super::globals::InferredGlobal;
+use super::globals::{InferredGlobal, PER_RUN_PREFIX, RELAXED_PREFIX};
+use super::variable::{Assignable, Variable};
 
 /// Names a hidden array. All the handlers of a probe point share them, or a wildcard would need
 /// thousands.
@@ -29,7 +30,8 @@ pub struct Saving {
     pub handler: Option<Box<Body>>,
     /// Whether this body is itself the entry handler.
     pub in_entry: bool,
-    values: Vec<(Span, GlobalId, LocalId)>,
+    /// Each hidden array, and where the return puts its value.
+    values: Vec<(GlobalId, Assignable)>,
 }
 
 impl Lowerer<'_, '_> {
@@ -63,7 +65,7 @@ impl Lowerer<'_, '_> {
         };
         (entry.file, entry.saving.in_entry) = (self.body.file, true);
         let occurrence =
-            self.body.saving.values.iter().filter(|(other, ..)| *other == span).count();
+            self.body.saving.values.iter().filter(|(_, other)| other.span == span).count();
         let serial = self.body.saving.serial;
 
         let returning = std::mem::replace(&mut self.body, entry);
@@ -78,9 +80,20 @@ impl Lowerer<'_, '_> {
         self.build().emit(Op::Store(id), &args, &[Type::Long]);
         self.body.saving.handler = Some(Box::new(std::mem::replace(&mut self.body, returning)));
 
-        let local = self.new_local(value.ty);
-        self.body.saving.values.push((span, id, local));
-        Typed { pointer: value.pointer, ..self.get(local, span) }
+        let name =
+            Name { text: format!("{PER_RUN_PREFIX}entry{}", self.globals.all.len()).into(), span };
+        let variable = match self.body.returns {
+            None => Variable::Local(self.new_local(value.ty)),
+            // The handler takes the value out, and a function cannot see its locals.
+            Some(_) => {
+                let global = InferredGlobal::new(name.clone(), Vec::new(), value.ty);
+                Variable::Global(self.globals.all.push(global), Vec::new())
+            }
+        };
+        let holder = Assignable { name, variable, span };
+        let saved = self.load(&holder, false);
+        self.body.saving.values.push((id, holder));
+        Typed { pointer: value.pointer, ..saved }
     }
 
     /// A value that is never taken out would be found by the next task at the same address.
@@ -97,8 +110,7 @@ impl Lowerer<'_, '_> {
     fn saved_array(&mut self, key: SavedKey, value: &Typed) -> GlobalId {
         let id = *self.globals.saved.entry(key).or_insert_with(|| {
             let name = Name {
-                text: format!("{}entry{}", super::globals::RELAXED_PREFIX, self.globals.all.len())
-                    .into(),
+                text: format!("{}entry{}", RELAXED_PREFIX, self.globals.all.len()).into(),
                 span: key.span,
             };
             let keys = vec![self.types.known(TypeName::Long, key.span); key.keys];
@@ -117,7 +129,8 @@ impl Lowerer<'_, '_> {
     fn call_keys(&mut self) -> Vec<Value> {
         let kind = self.body.site.as_ref().map_or(ProbeKind::Userspace, rtap_probes::Site::kind);
         let architecture = self.module.architecture;
-        if matches!(kind, ProbeKind::Uprobe | ProbeKind::Uretprobe) {
+        let is_inlined = self.body.site.as_ref().is_some_and(rtap_probes::Site::is_inlined_call);
+        if is_inlined || matches!(kind, ProbeKind::Uprobe | ProbeKind::Uretprobe) {
             let span = self.body.function.span;
             let keys = ["__call_owner", "__goroutine", "__stack_position"];
             return keys.map(|function| self.call_stdlib(function, &[], span).value).into();
@@ -149,11 +162,11 @@ impl Lowerer<'_, '_> {
         }
         let keys = self.call_keys();
         let mask = KeyMask::all(keys.len());
-        for (span, id, local) in values {
+        for (id, holder) in values {
             let present = self.build().value(Op::Contains(id, mask), &keys, Type::Long);
             self.build().intrinsic(Intrinsic::Expect, &[present]);
-            let value = self.load_element(id, &keys, span);
-            self.set(local, &value);
+            let value = self.load_element(id, &keys, holder.span);
+            self.store(&holder, &value);
             self.build().emit(Op::Delete(id, mask), &keys, &[]);
         }
     }

@@ -8,6 +8,18 @@ use rtap_syntax::ast::{AssignOp, Expr, ExprKind, TypeName, UnaryOp};
 use super::Lowerer;
 use super::body::Typed;
 
+/// That of arithmetic on literals.
+fn literal_value(expr: &Expr) -> Option<i64> {
+    match &expr.kind {
+        ExprKind::Long(value) => Some(*value),
+        ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => None,
+        ExprKind::Binary(op, left, right) => {
+            Some(op.apply(literal_value(left)?, literal_value(right)?))
+        }
+        _ => None,
+    }
+}
+
 impl Lowerer<'_, '_> {
     pub(super) fn expression(&mut self, expr: &Expr) -> Typed {
         let span = expr.span;
@@ -101,6 +113,12 @@ impl Lowerer<'_, '_> {
                 }
                 self.branch(right, then, otherwise)
                     .filter(|&second| first.is_some() || second == decisive)
+            }
+            _ if self.drops_dead_code
+                && let Some(value) = literal_value(condition) =>
+            {
+                self.build().jump(if value != 0 { then } else { otherwise });
+                Some(value != 0)
             }
             ExprKind::Defined(inner) => {
                 let defined = self.is_defined(inner);

@@ -15,7 +15,9 @@ use crate::types::Types;
 
 impl Lowerer<'_, '_> {
     pub(super) fn finish(self) -> Checked {
-        let Lowerer { mut types, mut module, globals, functions, probes, options, .. } = self;
+        let Lowerer {
+            mut types, mut module, globals, functions, probes, options, spellers, ..
+        } = self;
         let capacity = module.limits.map_entries();
         module.globals =
             globals.all.into_iter().map(|it| it.finish(&mut types, capacity)).collect();
@@ -26,6 +28,7 @@ impl Lowerer<'_, '_> {
         }
         let mut draft = rtap_ir::Draft {
             suppress_errors: options.suppress_errors,
+            spellers,
             ..rtap_ir::Draft::new(module)
         };
         for (mut handler, untyped) in probes.handlers {
@@ -63,9 +66,11 @@ fn fill_in(
                     }
                 }
             }
-            Op::Walk(id, _, Some(Order { by: by @ SortBy::Value, .. }))
-                if globals[*id].statistics().is_some() =>
-            {
+            Op::Walk(
+                id,
+                _,
+                Some(Order { by: by @ (SortBy::Value | SortBy::ValueThenAge), .. }),
+            ) if globals[*id].statistics().is_some() => {
                 *by = SortBy::Extractor(Extractor::Count);
             }
             _ => {}

@@ -14,7 +14,7 @@ use crate::types::{Ty, Types};
 
 const MAX_KEYS: usize = 16;
 /// A scalar of the stdlib whose name starts so is fresh in each run of a handler.
-const PER_RUN_PREFIX: &str = "__run_";
+pub const PER_RUN_PREFIX: &str = "__run_";
 
 /// An array of the stdlib whose name starts so is [`Global::relaxed`].
 pub const RELAXED_PREFIX: &str = "__relaxed_";

@@ -64,7 +64,7 @@ impl Lowerer<'_, '_> {
             file: self.library.script_file(),
             from_alias: false,
         });
-        prune(&mut segments, self.library);
+        prune(&mut segments, self.library, false);
         self.handler_body(point, 0, expansion.sites.first()?, &segments);
         self.take_errors().ok()?;
         let local = &self.body.locals[*self.body.names.get(name)?];

@@ -6,12 +6,14 @@
 mod aggregate;
 mod body;
 mod call;
+mod counters;
 mod entry;
 mod expression;
 mod finish;
 mod globals;
 mod guards;
 mod listing;
+mod names;
 mod overrides;
 mod pointers;
 mod print;
@@ -25,9 +27,9 @@ mod variable;
 
 use rtap_diagnostic::{Diagnostic, Errors};
 use rtap_ir::builder::text_recipe;
-use rtap_ir::{Module, Span};
+use rtap_ir::{Module, Span, Spellers};
 use rtap_probes::Resolver;
-use rtap_syntax::ast::Script;
+use rtap_syntax::ast::{Name, Script};
 
 use self::body::Body;
 use self::call::Functions;
@@ -51,6 +53,10 @@ pub struct Lowerer<'l, 'a> {
     globals: Globals,
     functions: Functions,
     probes: Probes,
+    /// Those that `@perf` reads.
+    counters: Vec<Name>,
+    spellers: Spellers,
+    drops_dead_code: bool,
     /// How deep in expressions and calls the lowering is.
     depth: usize,
     /// The handler or function being lowered.
@@ -79,10 +85,17 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             globals: Globals::default(),
             functions: Functions::default(),
             probes: Probes::default(),
+            counters: Vec::new(),
+            spellers: Spellers::default(),
+            drops_dead_code: false,
             depth: 0,
             body,
             library,
         }
+    }
+
+    pub fn without_dead_code(self) -> Self {
+        Lowerer { drops_dead_code: true, ..self }
     }
 
     pub fn lower_script(mut self) -> Result<Checked, Errors> {
@@ -93,7 +106,9 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             self.errors.push(Diagnostic::error("the script has no probe to run").note(note));
         }
         self.introduce_processes();
+        self.declare_counters();
         self.lower_probes();
+        self.check_calls_in_walks();
         self.apply_overrides();
         if !self.options.hide_unread_globals
             && self.errors.is_empty()
@@ -126,7 +141,7 @@ impl<'l, 'a> Lowerer<'l, 'a> {
 
     /// Reports an error. One inside a tapset also shows what in the script led there.
     fn error(&mut self, mut error: Diagnostic) {
-        let elsewhere = error.span().is_some_and(|span| span.file != self.library.script_file());
+        let elsewhere = error.span().is_some_and(|span| !self.library.is_in_script(span));
         // How the stdlib is written is no help with a mistake in the script.
         error.related.retain(|label| elsewhere || !self.library.is_stdlib(label.span.file));
         self.errors.push(match self.body.origin.filter(|_| elsewhere) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rtap_ir::abi::ProbeKind;
 use rtap_ir::{Handler, SiteNames, Span, group_by};
-use rtap_probes::{Needs, Runs, Site};
+use rtap_probes::{Needs, Occasion, Runs, Site};
 use rtap_syntax::ast::{Probe, ProbePoint};
 use rtap_syntax::{Child, Diagnostic};
 use rustc_hash::FxHashMap;
@@ -27,6 +27,8 @@ pub struct Probes {
     pub points: Vec<Arc<str>>,
     /// The number of sites and of probe points so far, which gives each a number of its own.
     serial: u32,
+    /// How many handlers have been started.
+    pub opened: u32,
     /// The first read of each local that some handler never assigns; `None` once one does.
     pub unassigned: FxHashMap<Span, Option<Diagnostic>>,
 }
@@ -38,7 +40,7 @@ fn borrowed(sites: &[(u32, Site)]) -> Vec<(u32, &Site)> {
 impl Lowerer<'_, '_> {
     pub(super) fn probe(&mut self, Declared { item: probe, file }: &Declared<Probe>) {
         let typed_arguments = self.library.reach(Child::Stmt(&probe.body), *file).other_stacks;
-        let needs = Needs { typed_arguments, listing: false };
+        let needs = Needs { typed_arguments, ..Needs::default() };
         let (expansions, errors) = Expander::new(self.library, self.resolver, self.remarks, needs)
             .probe(&probe.points, *file);
         self.errors.extend(errors);
@@ -54,14 +56,18 @@ impl Lowerer<'_, '_> {
                 file: *file,
                 from_alias: false,
             });
-            prune(&mut segments, self.library);
+            prune(&mut segments, self.library, self.drops_dead_code);
             let serial =
                 first_serial + probe.points.element_offset(point).unwrap_or_default() as u32;
             if *file == self.library.script_file() {
                 self.probes.points.extend(expansion.sites.iter().map(|site| site.point.clone()));
             }
-            for sites in group_sites(std::mem::take(&mut expansion.sites), &segments, self.resolver)
-            {
+            for sites in group_sites(
+                std::mem::take(&mut expansion.sites),
+                &segments,
+                self.library,
+                self.resolver,
+            ) {
                 if self.errors.len() < first_error + MOST_ERRORS {
                     self.handler_body(point, serial, &sites[0], &segments);
                     self.finish_handler(sites, expansion.alias.as_ref(), &expansion.variables());
@@ -73,7 +79,7 @@ impl Lowerer<'_, '_> {
     /// Notes that the session must not start unless one of these sites is attached.
     fn require<'s>(&mut self, point: &ProbePoint, sites: impl Iterator<Item = &'s Site>) {
         let events =
-            sites.flat_map(Site::occasions).take(MOST_REQUIRED + 1).map(|(runs, _)| match runs {
+            sites.flat_map(Site::occasions).take(MOST_REQUIRED + 1).map(|it| match it.runs {
                 Runs::Kernel(event) => Some(event),
                 Runs::User { .. } | Runs::Never => None,
             });
@@ -98,6 +104,7 @@ impl Lowerer<'_, '_> {
         self.body.saving.serial = serial;
         let (restore, start) = (self.body.block, self.new_block());
         self.body.block = start;
+        self.check_callers(site, point.span);
         for segment in segments {
             self.body.file = segment.file;
             self.statement(&segment.statement);
@@ -142,14 +149,9 @@ impl Lowerer<'_, '_> {
             let (name, full_name) =
                 (alias.unwrap_or(&site.point), site.full_name.as_ref().unwrap_or(&site.function));
             let texts = [&site.point, name, &site.function, &site.module, full_name];
-            let names = |tail_calls| SiteNames {
-                texts: texts.map(Arc::clone),
-                id,
-                frame: site.frame(),
-                shift: 0,
-                tail_calls,
-            };
-            named.extend(site.occasions().map(|(runs, tail_calls)| (runs, names(tail_calls))));
+            named.extend(site.occasions().map(|Occasion { runs, frame, rank }| {
+                (runs, SiteNames { texts: texts.map(Arc::clone), id, frame, shift: 0, rank })
+            }));
         }
         self.check_pointers(&body);
         let kind = body.site.map_or(ProbeKind::Userspace, |site| site.kind());
@@ -159,10 +161,12 @@ impl Lowerer<'_, '_> {
     /// A local that is read and never assigned is most likely a slip, or a variable that the alias
     /// does not have. It is none if the same body assigns it at another of its probe points.
     pub(super) fn note_unassigned_locals(&mut self, offered: &[Arc<str>]) {
-        let script = self.library.script_file();
         for (name, id) in &self.body.names {
             let local = &self.body.locals[*id];
-            let Some(span) = local.first_read.filter(|span| span.file == script) else { continue };
+            let Some(span) = local.first_read.filter(|&span| self.library.is_in_script(span))
+            else {
+                continue;
+            };
             if local.assigned {
                 self.probes.unassigned.insert(span, None);
                 continue;

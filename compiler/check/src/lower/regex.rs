@@ -158,6 +158,8 @@ fn translate(pattern: &[u8]) -> String {
                 members = None;
                 1
             }
+            // `--` would take one class from another.
+            (b'-', Some(first)) if at == first || (at > first + 1 && pattern[at - 1] == b'-') => 0,
             (b'[' | b']' | b'&' | b'~', Some(_)) | (0x80.., _) => 0,
             _ => 1,
         };

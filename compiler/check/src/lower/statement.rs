@@ -94,8 +94,7 @@ impl Lowerer<'_, '_> {
         // The stdlib's loops end by themselves.
         if !self.library.is_stdlib(self.body.file) {
             let within = self.at(span).build().ask(Intrinsic::Spend, &[]);
-            let budget = self.module.limits.max_action;
-            self.ensure(within, &format!("MAXACTION exceeded: the loops of a kernel handler turned {budget} times (raise it with -D MAXACTION=N)"));
+            self.ensure(within, &self.module.limits.out_of_turns());
         }
         self.body.loops.push(Loop { exit, again });
         self.statement(body);
@@ -130,6 +129,7 @@ impl Lowerer<'_, '_> {
             let by = match sort.by {
                 SortKey::Key(column) => SortBy::Key(column as u8),
                 SortKey::Value => SortBy::Value,
+                SortKey::ValueThenAge => SortBy::ValueThenAge,
                 SortKey::Extractor(extractor) => {
                     self.need_extractor(array, extractor, sort.span);
                     SortBy::Extractor(extractor)

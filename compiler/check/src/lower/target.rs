@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use rtap_ir::abi::ProbeKind;
 use rtap_ir::builder::{STRING, constant_op, intern};
 use rtap_ir::format::{Format, Piece};
-use rtap_ir::{BinaryOp, Constant, Intrinsic, Op, Span, Type, Value};
+use rtap_ir::{BinaryOp, Constant, Exchange, Intrinsic, Op, Span, Trigger, Type, Value};
 use rtap_probes::{Part, Reading, Runs, Space};
 use rtap_syntax::ast::{Expr, ExprKind, Name, Pretty, Root, Target, TypeName};
 use rtap_syntax::{Diagnostic, Severity};
@@ -14,9 +13,33 @@ use super::Lowerer;
 use super::body::{Catch, Typed};
 use crate::resolve::{Answer, is_saved_on_entry, operands, resolve_target};
 
+fn is_string_limit(target: &Target) -> bool {
+    matches!(&target.root, Root::Const(name) if &*name.text == "MAXSTRINGLEN") && target.is_bare()
+}
+
 impl Lowerer<'_, '_> {
+    /// What the probe exchanges, if the expression is its `$value`.
+    pub(super) fn exchange(&self, target: &Target) -> Option<&Exchange> {
+        let Runs::User { trigger: Trigger::Exchange(exchange), .. } =
+            &self.body.site.as_ref()?.runs
+        else {
+            return None;
+        };
+        let is_value = matches!(&target.root, Root::Variable(name) if &*name.text == "value");
+        (is_value && target.is_bare()).then_some(exchange)
+    }
+
+    pub(super) fn exchanged(&mut self, span: Span) -> Typed {
+        let value = self.at(span).build().ask(Intrinsic::Exchanged, &[]);
+        self.typed(value, TypeName::String, span)
+    }
+
     pub(super) fn target(&mut self, target: &Target, span: Span) -> Typed {
-        if self.body.site.as_ref().is_some_and(|site| is_saved_on_entry(target, site)) {
+        if self.exchange(target).is_some() {
+            return self.exchanged(span);
+        } else if is_string_limit(target) {
+            return self.number(i64::from(self.module.limits.max_string) + 1, span);
+        } else if self.body.site.as_ref().is_some_and(|site| is_saved_on_entry(target, site)) {
             return self.on_entry(span, |this| this.target(target, span));
         }
         let base = self.base(target);
@@ -67,6 +90,10 @@ impl Lowerer<'_, '_> {
         let error = error.at(span);
         if self.body.site.as_ref().is_some_and(|site| site.runs == Runs::Never) {
             // It never runs, so it has no variables, and needs none.
+        } else if let Root::Const(_) = target.root {
+            // It may stand where folding shows that it is not needed.
+            let message = self.build().text(error.message);
+            self.intrinsic(Intrinsic::Refuse, &[message]);
         } else if self.options.skip_bad_variables {
             let message = format!("{}; it counts as 0", error.message);
             self.remarks.warnings.push(Diagnostic {
@@ -97,6 +124,11 @@ impl Lowerer<'_, '_> {
                 defined
             }
             ExprKind::Entry(_) => false,
+            ExprKind::Target(target)
+                if self.exchange(target).is_some() || is_string_limit(target) =>
+            {
+                true
+            }
             ExprKind::Target(target) => {
                 let base = match &target.root {
                     Root::Cast { operand, .. } | Root::Value(operand)
@@ -158,11 +190,7 @@ impl Lowerer<'_, '_> {
                 self.build().value(Op::Symbol(symbol), &[], Type::Long)
             }
             Expr::SiteAddress
-                if self
-                    .body
-                    .site
-                    .as_ref()
-                    .is_some_and(|site| site.kind() == ProbeKind::Uretprobe) =>
+                if self.body.site.as_ref().is_some_and(rtap_probes::Site::returns) =>
             {
                 let saved = self.on_entry(span, |this| {
                     let address = this.compute(expr, &[], span);
@@ -206,6 +234,10 @@ impl Lowerer<'_, '_> {
                 );
                 this.build().value(Op::Format(Arc::new(format)), &[number], STRING)
             }),
+            Part::Name(expr, names) => self.attempt(unreadable("ERROR"), span, |this| {
+                let number = this.compute(expr, supplied, span);
+                this.enumerator_name(number, names, span).value
+            }),
             Part::String(space, expr, most) => {
                 self.attempt(unreadable("<unknown>"), span, |this| {
                     let args =
@@ -246,26 +278,45 @@ impl Lowerer<'_, '_> {
     /// `@kderef` and the other operators that look like calls.
     pub(super) fn operator(&mut self, name: &Name, args: &[Expr], span: Span) -> Typed {
         let value = match (&*name.text, args) {
-            ("kderef" | "uderef", [Expr { kind: ExprKind::Long(size @ (1 | 2 | 4 | 8)), .. }, address]) => {
+            (
+                "kderef" | "uderef",
+                [Expr { kind: ExprKind::Long(size @ (1 | 2 | 4 | 8)), .. }, address],
+            ) => {
                 let address = self.long(address, "an address");
-                let value = self.at(span).read_memory(if &*name.text == "kderef" { Space::Kernel } else { Space::User }, address, *size);
+                let value = self.at(span).read_memory(
+                    if &*name.text == "kderef" { Space::Kernel } else { Space::User },
+                    address,
+                    *size,
+                );
                 let shifted = self.build().immediate(BinaryOp::Shl, value, 64 - size * 8);
                 Ok(self.build().immediate(BinaryOp::Shr, shifted, 64 - size * 8))
             }
             ("kderef" | "uderef", _) => Err("the size must be the literal 1, 2, 4 or 8".to_owned()),
             ("kregister" | "uregister", [Expr { kind: ExprKind::Long(number), .. }]) => {
-                let read = if &*name.text == "kregister" { Intrinsic::Register } else { Intrinsic::UserRegister };
+                let read = if &*name.text == "kregister" {
+                    Intrinsic::Register
+                } else {
+                    Intrinsic::UserRegister
+                };
                 let architecture = self.module.architecture;
-                let register = u16::try_from(*number).ok().and_then(|number| architecture.dwarf_register(number));
-                register.map(|register| self.build().fixed(read, register.offset())[0]).ok_or_else(|| format!("the DWARF numbers of the registers are 0 to {}", architecture.dwarf_registers.len() - 1))
+                let register = u16::try_from(*number)
+                    .ok()
+                    .and_then(|number| architecture.dwarf_register(number));
+                register.map(|register| self.build().fixed(read, register.offset())[0]).ok_or_else(
+                    || {
+                        format!(
+                            "the DWARF numbers of the registers are 0 to {}",
+                            architecture.dwarf_registers.len() - 1
+                        )
+                    },
+                )
             }
             ("kregister" | "uregister", _) => Err("the register must be a literal number".into()),
-            ("const", [Expr { kind: ExprKind::String(constant), .. }]) => {
-                let constant = self.literal(constant, span);
-                Ok(self.call_stdlib("__constant", &[constant], span).value)
+            ("perf", [Expr { kind: ExprKind::String(text), span }]) => {
+                let name = Name { text: String::from_utf8_lossy(text).into(), span: *span };
+                Ok(self.read_counter(name, *span).value)
             }
-            ("const", _) => Err("the name must be a string literal".into()),
-            ("perf", _) => Err("rtap does not read counters from other probes; sample with `probe perf.hw.NAME` instead".into()),
+            ("perf", _) => Err("the name must be a string literal".into()),
             _ => Err("rtap does not have this operator".into()),
         };
         match value {

@@ -73,7 +73,7 @@ fn report(global: &InferredGlobal, types: &mut Types) -> Stmt {
         return body;
     }
     let over = Collection::Array { name: name.clone(), slice: None };
-    let sort = Some(Sort { by: SortKey::Value, descending: true, span });
+    let sort = Some(Sort { by: SortKey::ValueThenAge, descending: true, span });
     let foreach = Foreach { value: None, keys: key_names, over, sort, limit: None, body };
     Stmt { kind: StmtKind::Foreach(foreach.into()), span }
 }

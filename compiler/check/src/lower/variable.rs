@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rtap_ir::{BinaryOp, GlobalId, KeyMask, LocalId, Op, Span, Type, Value};
+use rtap_ir::{BinaryOp, Exchange, GlobalId, Intrinsic, KeyMask, LocalId, Op, Span, Type, Value};
 use rtap_syntax::ast::{Access, Expr, ExprKind, Keys, Name, Pretty, Root, Target, TypeName};
 use rtap_syntax::{Child, Diagnostic};
 
@@ -20,6 +20,8 @@ pub struct Assignable {
 pub enum Variable {
     Local(LocalId),
     Global(GlobalId, Vec<Value>),
+    /// `$value` in a `procfs` read probe.
+    Exchanged,
 }
 
 impl Lowerer<'_, '_> {
@@ -42,6 +44,18 @@ impl Lowerer<'_, '_> {
                     span: expr.span,
                 })
             }
+            ExprKind::Target(target)
+                if matches!(self.exchange(target), Some(Exchange::Read(_))) =>
+            {
+                let name = Name { text: "$value".into(), span: expr.span };
+                Some(Assignable { name, variable: Variable::Exchanged, span: expr.span })
+            }
+            ExprKind::Target(target) if self.exchange(target).is_some() => {
+                self.error(
+                    Diagnostic::error("only a `procfs` read probe can set `$value`").at(expr.span),
+                );
+                None
+            }
             _ => {
                 let error = if writing {
                     Diagnostic::error(
@@ -60,7 +74,7 @@ impl Lowerer<'_, '_> {
     fn named_place(&mut self, name: &Name) -> Option<Assignable> {
         let variable = if let Some(id) = self.find_global(&name.text) {
             self.use_with_keys(id, name, 0).then_some(Variable::Global(id, Vec::new()))?
-        } else if self.body.saving.in_entry {
+        } else if self.body.saving.in_entry && self.body.returns.is_none() {
             let error = Diagnostic::error(format!(
                 "`{}` belongs to the return probe, and this is evaluated on entry",
                 name.text
@@ -108,7 +122,7 @@ impl Lowerer<'_, '_> {
         self.at(place.span);
         match &place.variable {
             Variable::Local(local) => {
-                if counts && place.span.file == self.library.script_file() {
+                if counts && self.library.is_in_script(place.span) {
                     self.local(*local).first_read.get_or_insert(place.span);
                 }
                 self.get(*local, place.span)
@@ -117,6 +131,7 @@ impl Lowerer<'_, '_> {
                 self.global(*id).read |= counts;
                 self.load_element(*id, keys, place.span)
             }
+            Variable::Exchanged => self.exchanged(place.span),
         }
     }
 
@@ -144,6 +159,10 @@ impl Lowerer<'_, '_> {
                 let ty = self.use_as_value(*id, place.span);
                 self.expect(ty, value, subject);
                 self.change(Op::Store(*id), *id, keys, value.value, place.span);
+            }
+            Variable::Exchanged => {
+                self.expect_named(TypeName::String, value, &subject(), "");
+                self.intrinsic(Intrinsic::Exchange, &[value.value]);
             }
         }
     }
@@ -195,14 +214,27 @@ impl Lowerer<'_, '_> {
 
     /// Refuses a change to an array that a loop is walking.
     pub(super) fn note_change(&mut self, id: GlobalId, span: Span) {
-        self.body.changed.insert(id);
-        if let Some(&(_, walk)) = self.body.walking.iter().find(|(walked, _)| *walked == id) {
-            let name = self.global(id).name.text.clone();
-            let error =
-                Diagnostic::error(format!("`{name}` cannot be changed inside a `foreach` over it"));
-            let error = error.label(span, "changed here").secondary(walk, "the loop walks it");
-            self.error(error.note(format!("clear it after the loop with `delete {name}`, or collect the keys in another array and loop over that")));
+        if let Some(&walk) = self.body.walking.iter().find(|(walked, _)| *walked == id) {
+            self.refuse_change(span, walk);
         }
+    }
+
+    /// The same for the functions that such a loop calls. With recursion, they are known only at the end.
+    pub(super) fn check_calls_in_walks(&mut self) {
+        for (callee, span, walk) in std::mem::take(&mut self.functions.in_walks) {
+            let changes = |inst: &rtap_ir::Inst| matches!(inst.op, Op::Store(id) | Op::Add(id) | Op::Sample(id) | Op::Delete(id, _) if id == walk.0);
+            if self.module.insts_from(&self.module[callee]).any(changes) {
+                self.refuse_change(span, walk);
+            }
+        }
+    }
+
+    fn refuse_change(&mut self, span: Span, (id, walk): (GlobalId, Span)) {
+        let name = self.global(id).name.text.clone();
+        let error =
+            Diagnostic::error(format!("`{name}` cannot be changed inside a `foreach` over it"));
+        let error = error.label(span, "changed here").secondary(walk, "the loop walks it");
+        self.error(error.note(format!("clear it after the loop with `delete {name}`, or collect the keys in another array and loop over that")));
     }
 
     fn key(&mut self, id: GlobalId, array: &Name, column: usize, key: &Expr) -> Value {

@@ -108,6 +108,19 @@ impl<'e, 'a> Expander<'e, 'a> {
 
     fn point(&mut self, point: &ProbePoint, file: FileId) -> Result<Vec<Expansion>, Failure> {
         let wild = point.components.iter().any(|component| component.name.contains('*'));
+        let outer = self.needs;
+        self.needs.is_excusable |= wild || point.optional;
+        let expansions = self.expand(point, wild, file);
+        self.needs = outer;
+        expansions
+    }
+
+    fn expand(
+        &mut self,
+        point: &ProbePoint,
+        wild: bool,
+        file: FileId,
+    ) -> Result<Vec<Expansion>, Failure> {
         let count = point.components.len();
         let mut matches = self.matches(point, count, file);
         let mut outcomes = Vec::new();
@@ -219,9 +232,13 @@ impl<'e, 'a> Expander<'e, 'a> {
 
         let suffix = &used.components[*taken..];
         self.open.push(Rc::clone(item));
-        let outcome = self.list(&item.points, suffix, *file);
+        // `.maxactive` changes nothing, and not every return that an alias leads to takes it.
+        let is_idle = |last: &Component| &*last.name == "maxactive" && last.argument.is_some();
+        let idle =
+            suffix.last().is_some_and(is_idle) && dotted(used).ends_with(".return.maxactive");
+        let outcome = self.list(&item.points, &suffix[..suffix.len() - usize::from(idle)], *file);
         self.open.pop();
-        let in_script = used.span.file == self.library.script_file();
+        let in_script = self.library.is_in_script(used.span);
         let mut expansions = outcome.map_err(|Failure { mut error, unknown }| {
             if in_script {
                 error = error.secondary(used.span, "needed for this probe");
@@ -267,7 +284,7 @@ impl<'e, 'a> Expander<'e, 'a> {
                 .filter(|known| known.contains('.') == name.contains('.')),
         );
         match &*point.components[0].name {
-            "start" | "BEGIN" | "init" | "main" => error.note("the block that runs first is `probe begin`"),
+            "start" | "BEGIN" | "main" => error.note("the block that runs first is `probe begin`"),
             "stop" | "END" | "exit" | "finish" => error.note("the block that runs last is `probe end`"),
             family if point.components.len() > 1 && self.library.names(Kind::Alias).any(|name| name.split('.').next() == Some(family)) => {
                 error.note(format!("list this family with: rtap -l '{family}.**'"))

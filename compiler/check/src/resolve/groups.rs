@@ -6,9 +6,10 @@ use std::rc::Rc;
 use rtap_ir::group_by;
 use rtap_probes::{Reading, Resolver, Runs, Site};
 use rtap_syntax::Child;
-use rtap_syntax::ast::{Expr, ExprKind, Root, Target};
+use rtap_syntax::ast::{Expr, ExprKind, Function, Root, Target};
 
 use super::{Answer, Segment, assigned_names, is_saved_on_entry, resolve_target};
+use crate::library::Library;
 
 /// What a handler asks that a site could answer in its own way.
 #[derive(Default)]
@@ -24,12 +25,19 @@ struct Questions<'s> {
 pub fn group_sites(
     sites: Vec<Site>,
     segments: &[Segment],
+    library: &mut Library<'_>,
     resolver: &Resolver<'_>,
 ) -> Vec<Vec<Site>> {
     if sites.len() == 1 {
         return vec![sites];
     }
-    let questions = Questions::of(segments);
+    let mut functions = Vec::new();
+    for segment in segments {
+        if !library.is_stdlib(segment.file) {
+            functions.extend(library.site_users(&segment.statement, segment.file));
+        }
+    }
+    let questions = Questions::of(segments, &functions);
     let key_of = |site: &Site| {
         let entry = if questions.targets.is_empty() { None } else { site.entry() };
         let answer = |&(target, in_entry): &(&Target, bool)| {
@@ -56,19 +64,22 @@ pub fn group_sites(
 }
 
 impl<'s> Questions<'s> {
-    fn of(segments: &'s [Segment]) -> Questions<'s> {
-        let locals: Vec<_> =
-            segments.iter().flat_map(|segment| assigned_names(&segment.statement)).collect();
+    fn of(segments: &'s [Segment], functions: &'s [Rc<Function>]) -> Questions<'s> {
+        let own = segments.iter().map(|segment| (&segment.statement, false));
+        // A function may be called inside `@entry`, or outside.
+        let called = functions.iter().flat_map(|it| [(&it.body, false), (&it.body, true)]);
+        let bodies = own.chain(called);
+        let locals: Vec<_> = bodies.clone().flat_map(|(body, _)| assigned_names(body)).collect();
         let mut questions = Questions::default();
-        for segment in segments {
-            segment.statement.walk(&mut |child| match child {
+        for (body, in_entry) in bodies {
+            body.walk(&mut |child| match child {
                 Child::Expr(Expr { kind: ExprKind::Entry(inner), .. }) => {
                     inner.walk(&mut |expr| questions.note(expr, true))
                 }
                 Child::Expr(Expr { kind: ExprKind::Index { array, .. }, .. }) => {
                     questions.carries_types |= locals.contains(&array.text)
                 }
-                Child::Expr(expr) => questions.note(expr, false),
+                Child::Expr(expr) => questions.note(expr, in_entry),
                 Child::Stmt(_) => {}
             });
         }

@@ -11,13 +11,19 @@ use rustc_hash::FxHashSet;
 use super::Segment;
 use crate::library::Library;
 
-pub fn prune(segments: &mut [Segment], library: &mut Library<'_>) {
-    let mut pruner =
-        Pruner { library, read: FxHashSet::default(), file: FileId(0), from_alias: false };
+/// If it is `thorough`, it drops all code without effect, whoever wrote it.
+pub fn prune(segments: &mut [Segment], library: &mut Library<'_>, thorough: bool) {
+    let mut pruner = Pruner {
+        library,
+        read: FxHashSet::default(),
+        file: FileId(0),
+        from_alias: false,
+        thorough,
+    };
     loop {
         let before = pruner.read.len();
         for segment in segments.iter().rev() {
-            (pruner.file, pruner.from_alias) = (segment.file, segment.from_alias);
+            (pruner.file, pruner.from_alias) = (segment.file, segment.from_alias || thorough);
             pruner.survey(&segment.statement);
         }
         if pruner.read.len() == before {
@@ -25,7 +31,7 @@ pub fn prune(segments: &mut [Segment], library: &mut Library<'_>) {
         }
     }
     for segment in segments {
-        (pruner.file, pruner.from_alias) = (segment.file, segment.from_alias);
+        (pruner.file, pruner.from_alias) = (segment.file, segment.from_alias || thorough);
         pruner.sweep(&mut segment.statement);
     }
 }
@@ -48,6 +54,7 @@ struct Pruner<'p, 'a> {
     read: FxHashSet<Arc<str>>,
     file: FileId,
     from_alias: bool,
+    thorough: bool,
 }
 
 impl Pruner<'_, '_> {
@@ -66,7 +73,7 @@ impl Pruner<'_, '_> {
             StmtKind::Try { body, handler, .. } => {
                 self.survey(handler) | self.survey(body) || !self.from_alias
             }
-            StmtKind::Expr(expr) if self.is_unused_assignment(expr) => false,
+            StmtKind::Expr(expr) if self.is_dead(expr) => false,
             _ => {
                 statement.walk(&mut |child| {
                     if let Child::Expr(expr) = child {
@@ -101,7 +108,7 @@ impl Pruner<'_, '_> {
             StmtKind::Try { body, handler, .. } => {
                 self.sweep(handler) | self.sweep(body) || !self.from_alias
             }
-            StmtKind::Expr(expr) => !self.is_unused_assignment(expr),
+            StmtKind::Expr(expr) => !self.is_dead(expr),
             _ => true,
         };
         if !stays {
@@ -110,10 +117,18 @@ impl Pruner<'_, '_> {
         stays
     }
 
+    /// A call that stands alone is meant to do something, and stays so that it can be refused.
+    fn is_dead(&mut self, expr: &Expr) -> bool {
+        let may_go = self.thorough
+            && !self.library.is_stdlib(self.file)
+            && !matches!(expr.kind, ExprKind::Call { .. });
+        self.is_unused_assignment(expr) || (may_go && self.is_harmless(expr))
+    }
+
     fn is_unused_assignment(&mut self, expr: &Expr) -> bool {
         let ExprKind::Assign { op, place, value } = &expr.kind else { return false };
         let ExprKind::Variable(name) = &place.kind else { return false };
-        *op != AssignOp::Sample
+        (*op != AssignOp::Sample || self.thorough)
             && !self.read.contains(name)
             && (self.from_alias || matches!(value.kind, ExprKind::Target(_)))
             && self.library.global(name, self.file).is_none()

@@ -13,7 +13,8 @@ pub enum Answer {
 
 /// Whether the expression means what it was when the function was entered.
 pub fn is_saved_on_entry(target: &Target, site: &Site) -> bool {
-    matches!(site.kind(), ProbeKind::Kretprobe | ProbeKind::Uretprobe | ProbeKind::Fexit)
+    site.returns()
+        && site.kind() != ProbeKind::SyscallReturn
         && matches!(&target.root, Root::Variable(name) | Root::Context(name) if &*name.text != "return")
 }
 
@@ -23,6 +24,21 @@ pub fn operands(target: &Target) -> impl Iterator<Item = &Expr> {
         Access::Index(index) if !matches!(index.kind, ExprKind::Long(_)) => Some(index),
         _ => None,
     })
+}
+
+/// What `@const` makes of a text, which is C to stap.
+fn constant(resolver: &Resolver<'_>, site: Option<&Site>, text: &str) -> Result<i64, Diagnostic> {
+    let sized = || text.strip_prefix("sizeof")?.trim_start().strip_prefix('(')?.strip_suffix(')');
+    let known = rtap_stdlib::constant(text).or(rtap_syntax::parse_number(text).ok());
+    match (known, sized()) {
+        (Some(value), _) => Ok(value),
+        (_, Some(ty)) => resolver.size_of(site, ty.trim()),
+        _ if text == "HZ" => Ok(resolver.ticks_per_second() as i64),
+        _ => resolver.enumerator(site, text)?.ok_or_else(|| {
+            let unknown = format!("rtap reads no headers, and does not know the constant `{text}`");
+            Diagnostic::error(unknown + "; write its value instead")
+        }),
+    }
 }
 
 /// `carried` is the type of the script's value that the expression starts from, if it does.
@@ -36,20 +52,18 @@ pub fn resolve_target(
         name.as_ref().map(|name| &*name.text)
     }
     let unresolved = |message: &str, note: &str| Diagnostic::error(message).note(note);
-    let in_probe = || {
-        site.ok_or_else(|| {
-            unresolved(
-                "a function cannot use the `$` variables of a probe",
-                "pass the value as an argument",
-            )
-        })
-    };
+    let in_probe = || site.ok_or_else(|| Diagnostic::error("only a probe has `$` variables"));
     let deep = (target.pretty != Pretty::None).then_some(target.pretty == Pretty::Deep);
     let mut object = match &target.root {
         Root::Variable(name) => resolver.variable(in_probe()?, &name.text)?,
         Root::Context(name) => {
             return resolver.context(in_probe()?, &name.text, deep).map(Answer::Text);
         }
+        Root::Const(name) => resolver.number(constant(resolver, site, &name.text)?),
+        Root::Enum(Name { text, .. }) => resolver.number(resolver.enumerator(site, text)?.ok_or_else(|| {
+            let advice = "those of the kernel and of the probed program or module are known, but no macro";
+            unresolved(&format!("there is no enumerator `{text}`"), advice)
+        })?),
         Root::Var { name, module } => resolver.global(site, &name.text, text(module))?,
         Root::Cast { ty, module, .. } => {
             let member = target.path.iter().find_map(|access| match access {
@@ -77,6 +91,9 @@ pub fn resolve_target(
         };
     }
     match deep {
+        _ if target.pretty == Pretty::EnumeratorName => {
+            Ok(Answer::Text(vec![resolver.enumerator_name(object)?]))
+        }
         Some(deep) => resolver.pretty(object, deep).map(Answer::Text),
         None if target.address_of
             && target.path.is_empty()

@@ -69,6 +69,23 @@ impl<'a> BtfRecord<'a> {
         all.filter(|&(_, ty)| ty != 0)
     }
 
+    /// The name and value of each. Empty unless it is an enumeration.
+    pub fn enumerators(&self) -> impl Iterator<Item = (&'a str, i64)> + use<'a> {
+        let (btf, signed) = (self.btf, self.flag);
+        let narrow = self.entries(&[BtfKind::Enum], 2).map(move |entry| {
+            // Older BTF has no sign, and its small negative values are no huge flags.
+            let value = word(entry, 1);
+            (
+                entry,
+                if signed || value >= 0xffff_0000 { (value as i32).into() } else { value.into() },
+            )
+        });
+        let wide = self.entries(&[BtfKind::Enum64], 3);
+        let wide =
+            wide.map(|entry| (entry, i64::from(word(entry, 2)) << 32 | i64::from(word(entry, 1))));
+        narrow.chain(wide).map(move |(entry, value)| (btf.string(word(entry, 0)), value))
+    }
+
     /// The ids of the variables in a section.
     pub(super) fn variables(&self) -> impl Iterator<Item = u32> + use<'a> {
         self.entries(&[BtfKind::Section], 3).map(|entry| word(entry, 0))

@@ -1,6 +1,7 @@
 //! The machine code of a program: where each function is, and how control can leave it.
 
 mod frames;
+mod patches;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -108,11 +109,13 @@ pub struct ProgramCode {
     frames: OnceLock<Frames>,
     /// The names of the functions that are called through each stub and each slot.
     imports: OnceLock<FxHashMap<u64, String>>,
+    hidden_jumps: OnceLock<FxHashMap<u64, u64>>,
 }
 
 impl ProgramCode {
     pub fn new(elf: Arc<Elf>, symbols: Arc<Symbols>) -> ProgramCode {
-        ProgramCode { imports: OnceLock::new(), frames: OnceLock::new(), elf, symbols }
+        let (frames, imports, hidden_jumps) = Default::default();
+        ProgramCode { elf, symbols, frames, imports, hidden_jumps }
     }
 
     fn frames(&self) -> &Frames {

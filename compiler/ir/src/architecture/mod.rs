@@ -64,6 +64,7 @@ pub struct Architecture {
     /// By DWARF's numbers.
     pub dwarf_registers: &'static [Register],
     pub stack_pointer: Register,
+    pub frame_pointer: Register,
     pub program_counter: Register,
     /// Those that the unwinder starts from, besides the program counter.
     pub unwinding_registers: &'static [Register],

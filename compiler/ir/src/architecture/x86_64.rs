@@ -19,6 +19,7 @@ pub static X86_64: Architecture = Architecture {
     register_names: NAMES,
     dwarf_registers: &[AX, DX, CX, BX, SI, DI, BP, SP, R8, R9, R10, R11, R12, R13, R14, R15, IP],
     stack_pointer: SP,
+    frame_pointer: BP,
     program_counter: IP,
     unwinding_registers: &[SP, BP, BX, DI],
     function_arguments: &[DI, SI, DX, CX, R8, R9],

@@ -231,6 +231,7 @@ impl<'t> Line<'t> {
         let by = match self.word() {
             "key" => SortBy::Key(self.between("(", ")")?),
             "value" => SortBy::Value,
+            "value_then_age" => SortBy::ValueThenAge,
             _ => {
                 let named = self.bracketed(["(", ")"], |line| Ok(Extractor::named(line.word())))?;
                 SortBy::Extractor(
@@ -265,6 +266,10 @@ impl<'t> Line<'t> {
             "begin" => Trigger::Begin,
             "end" => Trigger::End,
             "error" => Trigger::Error,
+            "reading" => Trigger::Exchange(Exchange::Read(self.place()?.0.into())),
+            "writing" => Trigger::Exchange(Exchange::Write(self.place()?.0.into())),
+            "character" => Trigger::Exchange(Exchange::Character),
+            "line" => Trigger::Exchange(Exchange::Line),
             "timer" => Trigger::Timer {
                 period: Duration::from_nanos(self.number()?),
                 jitter: Duration::ZERO,

@@ -3,10 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Field, Function, FunctionId,
-    Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Moment, Op, Order,
-    PerfEvent, RegisterSet, Runs, SortBy, StandIn, Statistics, Table, Terminator, Trigger, Turn,
-    Type, Value,
+    Attach, BlockId, Calls, Change, Constant, Draft, Edge, Event, Exchange, Field, Function,
+    FunctionId, Global, Histogram, Holds, Home, Inst, KernelAddress, KeyMask, Module, Moment, Op,
+    Order, PerfEvent, RegisterSet, Runs, SortBy, StandIn, Statistics, Table, Terminator, Trigger,
+    Turn, Type, Value,
 };
 
 /// Shows bytes as a string literal.
@@ -80,6 +80,7 @@ impl Display for Home {
         match *self {
             Home::User => f.write_str("userspace only"),
             Home::Run => f.write_str("fresh in each run"),
+            Home::Stack => f.write_str("a stack of each run"),
             Home::Changes { change, epochs } => {
                 let change = match change {
                     Change::Store => "stores",
@@ -165,6 +166,7 @@ impl Display for Order {
         match self.by {
             SortBy::Key(column) => write!(f, "key({column})")?,
             SortBy::Value => f.write_str("value")?,
+            SortBy::ValueThenAge => f.write_str("value_then_age")?,
             SortBy::Extractor(extractor) => write!(f, "extractor({})", extractor.name())?,
         }
         f.write_str(if self.descending { "-" } else { "+" })
@@ -213,6 +215,10 @@ impl Display for Trigger {
             Trigger::End => f.write_str("end"),
             Trigger::Error => f.write_str("error"),
             Trigger::Timer { period, .. } => write!(f, "timer {}", period.as_nanos()),
+            Trigger::Exchange(Exchange::Read(file)) => write!(f, "reading {file}"),
+            Trigger::Exchange(Exchange::Write(file)) => write!(f, "writing {file}"),
+            Trigger::Exchange(Exchange::Character) => f.write_str("character"),
+            Trigger::Exchange(Exchange::Line) => f.write_str("line"),
         }
     }
 }

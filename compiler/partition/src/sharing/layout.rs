@@ -57,7 +57,7 @@ pub fn lay_out(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
     let mut space = Space::new();
     for (global, &traffic) in module.globals.iter().zip(&traffic) {
         let quarters = match global.home {
-            Home::User | Home::Run | Home::Logged => Quarters::default(),
+            Home::User | Home::Run | Home::Stack | Home::Logged => Quarters::default(),
             _ if global.keys.is_empty() => space.scalar(global),
             _ => space.array(global, shape(global, traffic, most_buckets), traffic),
         };
@@ -68,7 +68,7 @@ pub fn lay_out(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
 }
 
 fn has_nodes(global: &Global) -> bool {
-    !global.keys.is_empty() && !matches!(global.home, Home::User | Home::Logged)
+    !global.keys.is_empty() && !matches!(global.home, Home::User | Home::Stack | Home::Logged)
 }
 
 fn sides(global: &Global) -> u32 {

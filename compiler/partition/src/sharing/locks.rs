@@ -74,7 +74,7 @@ fn groups(
         let is_private =
             has_separate_elements(global, uses) && uses.is_by_thread(global.keys.len());
         match global.home {
-            Home::User | Home::Run | Home::Published { .. } => false,
+            Home::User | Home::Run | Home::Stack | Home::Published { .. } => false,
             Home::Locked { .. } => true,
             Home::Logged => !uses.commutes() || global.wraps,
             Home::Changes { .. } | Home::Owned { .. } => {

@@ -23,6 +23,7 @@ pub use layout::lay_out;
 pub use locks::take_locks;
 use rtap_ir::{Effect, Inst, Intrinsic, Module, Op};
 pub use switching::choose_switching;
+pub(crate) use uses::{BlockUses, Uses};
 
 /// Whether it shows where its run came among the others.
 fn shows_order(inst: &Inst) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rtap_diagnostic::Errors;
 use rtap_ir::builder::Builder;
 use rtap_ir::{
-    Draft, Event, Handler, Home, Inst, Intrinsic, Module, Runs, Switching, Trigger, Turn,
+    Draft, Event, Exchange, Handler, Home, Inst, Intrinsic, Module, Runs, Switching, Trigger, Turn,
 };
 use rtap_optimise::{Side, simplify};
 
@@ -20,6 +20,9 @@ pub fn choose_switching(Draft { module, handlers, .. }: &mut Draft) -> Result<()
     let pauses = handlers.iter().any(|handler| handler.turn == Turn::Pausing);
     let periods = switching.flat_map(|it| &it.sites).filter_map(|(runs, _)| match runs {
         Runs::User { trigger: Trigger::Timer { period, .. }, .. } => Some(*period),
+        Runs::User { trigger: Trigger::Exchange(Exchange::Read(_)), .. } => Some(Duration::MAX),
+        // A pipe can bring many at once.
+        Runs::User { trigger: Trigger::Exchange(_), .. } => Some(Duration::ZERO),
         _ => None,
     });
     let has_sides = module.globals.iter().any(|global| global.home.side_bit().is_some());
@@ -41,7 +44,7 @@ fn switches(timer: &Handler, module: &Module) -> bool {
         match inst.op.global().map(|id| module[id].home) {
             Some(Home::Changes { .. } | Home::Logged | Home::Locked { .. }) => true,
             Some(Home::Published { .. }) => inst.op.writes(),
-            Some(Home::User | Home::Run | Home::Owned { .. }) | None => false,
+            Some(Home::User | Home::Run | Home::Stack | Home::Owned { .. }) | None => false,
         }
     })
 }

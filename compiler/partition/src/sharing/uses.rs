@@ -2,8 +2,8 @@
 
 use rtap_ir::builder::definitions;
 use rtap_ir::{
-    Change, Event, Function, GlobalId, Handler, IndexVec, Intrinsic, KeyMask, Module, Op, Span,
-    Terminator,
+    Change, Event, Function, GlobalId, Handler, Home, IndexVec, Intrinsic, KeyMask, Module, Op,
+    Span, Terminator,
 };
 
 /// By those in userspace.
@@ -101,7 +101,9 @@ fn survey(
     let op_of = |value: rtap_ir::Value| definitions[value].map(|inst| &inst.op);
     for block in &function.blocks {
         for inst in &block.insts {
-            let Some(id) = inst.op.global() else { continue };
+            let Some(id) = inst.op.global().filter(|&id| module[id].home != Home::Stack) else {
+                continue;
+            };
             let (uses, arity) = (&mut uses[id], module[id].keys.len());
             let change = match inst.op {
                 Op::Store(_) => Some(Change::Store),

@@ -2,7 +2,7 @@
 //! that keys, records and buffers are no wider than they need be.
 
 use rtap_diagnostic::Errors;
-use rtap_ir::abi::{MAX_TERM, TermLayout};
+use rtap_ir::abi::{LONG_TEXT, MAX_TERM, TermLayout};
 use rtap_ir::builder::{definitions, rewrite};
 use rtap_ir::{
     BinaryOp, Constant, Draft, Function, Holds, Home, Idx, Inst, Intrinsic, Module, Op, Sort, Type,
@@ -118,7 +118,13 @@ impl<'a> Inference<'a> {
             let grows = |node: &Node| {
                 matches!(
                     self.makers[node.index()],
-                    Some((Inst { op: Op::Concat | Op::Pack(_), .. }, _))
+                    Some((
+                        Inst {
+                            op: Op::Concat | Op::Pack(_) | Op::Intrinsic(Intrinsic::Append),
+                            ..
+                        },
+                        _
+                    ))
                 )
             };
             let endless = cycle.len() > 1 && cycle.iter().any(grows);
@@ -128,8 +134,10 @@ impl<'a> Inference<'a> {
             } else {
                 types.iter().filter_map(|ty| ty.bound()).max().unwrap_or(0)
             };
+            let is_uncut = cycle.iter().any(|&node| self.is_uncut(node));
             for (node, ty) in cycle.into_iter().zip(types) {
                 let limit = match ty {
+                    Type::String(_) if is_uncut => LONG_TEXT,
                     Type::String(_) => self.module.limits.max_string,
                     Type::Term(_) => MAX_TERM,
                     _ => u32::MAX,
@@ -138,6 +146,14 @@ impl<'a> Inference<'a> {
             }
         }
         self.types
+    }
+
+    /// Whether it is text that the kernel has spelt out, or made from such.
+    fn is_uncut(&self, node: Node) -> bool {
+        let is_long = |(source, _): (Node, _)| matches!(self.types[source.index()], Type::String(bound) if bound > self.module.limits.max_string);
+        let op = self.makers[node.index()].map(|(inst, _)| &inst.op);
+        matches!(op, Some(Op::Intrinsic(Intrinsic::Append | Intrinsic::KernelName)))
+            || self.graph.sources(node).any(is_long)
     }
 
     /// The type of a node, given those of its sources.

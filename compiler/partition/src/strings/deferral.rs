@@ -108,13 +108,7 @@ impl Deferral {
                 .filter(|node| deferral.computed[node.index()] && !remote[node.index()]);
             needs.extend(grown.map(|node| (node, Span::default())));
         }
-        needs.reverse();
-        while let Some((node, reason)) = needs.pop() {
-            if deferral.needed[node.index()].is_none() {
-                deferral.needed[node.index()] = Some(reason);
-                needs.extend(deferral.graph.sources(node).map(|(source, _)| (source, reason)));
-            }
-        }
+        deferral.need(needs);
 
         let deferred = (0..count).map(Node::new).filter(|&node| deferral.defers(node));
         let copies = deferred
@@ -133,6 +127,22 @@ impl Deferral {
             carries,
         );
         Deferral { term, ..deferral }
+    }
+
+    fn need(&mut self, mut needs: Vec<(Node, Span)>) {
+        needs.reverse();
+        while let Some((node, reason)) = needs.pop() {
+            if self.needed[node.index()].is_none() {
+                self.needed[node.index()] = Some(reason);
+                needs.extend(self.graph.sources(node).map(|(source, _)| (source, reason)));
+            }
+        }
+    }
+
+    /// Takes an array's keys for needed, even if they are remote. Terms stay as they were found.
+    pub fn need_keys(&mut self, id: GlobalId, module: &Module) {
+        let keys = (0..module[id].keys.len()).map(|column| self.graph.column(id, column));
+        self.need(keys.map(|key| (key, module[id].span)).collect());
     }
 
     fn survey(
@@ -242,7 +252,7 @@ impl Deferral {
                 error.label(used, "its bytes are needed here").secondary(made, "it is made here")
             };
             Some(error
-                .note("symbol names, backtraces, histograms and local times are spelt out after the handler has run")
+                .note("user symbols and stacks, source lines, histograms and local times are spelt out after the handler has run")
                 .note("a kernel handler can print such text, store it, join it and count by it; test or split it in a timer or in `end`"))
         };
         self.origins.iter().filter_map(conflict).collect()
@@ -250,6 +260,10 @@ impl Deferral {
 
     pub fn is_needed(&self, function: usize, value: Value) -> bool {
         self.needed[self.graph.value(function, value).index()].is_some()
+    }
+
+    pub fn is_needed_column(&self, global: GlobalId, column: usize) -> bool {
+        self.needed[self.graph.column(global, column).index()].is_some()
     }
 
     /// Whether the instruction that defines `value` moves to userspace.

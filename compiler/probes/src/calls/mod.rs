@@ -6,12 +6,12 @@
 
 mod entries;
 mod exits;
+mod inlined;
 mod results;
 mod safety;
 mod stand_ins;
 
 use std::cell::{OnceCell, RefCell};
-use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -21,6 +21,7 @@ use rtap_ir::Moment;
 use rtap_target::{Body, Elf, Image, Instruction, Memo, ProgramCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::inlined::InlinedCall;
 use crate::{Guard, Resolver};
 
 /// A function's instructions take some 30 times the room of its code.
@@ -57,18 +58,32 @@ pub(crate) enum Obstacle {
     Unreadable,
     OldGo,
     ForeignImplementation,
+    UncertainExits,
 }
 
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Obstacle::Instruction => "the kernel cannot probe the instruction there, such as one with a lock prefix; probe a caller, or another line",
+impl Obstacle {
+    pub fn text(self) -> &'static str {
+        match self {
+            Obstacle::Instruction => {
+                "the kernel cannot probe the instruction there, such as one with a lock prefix; probe a caller, or another line"
+            }
             Obstacle::NeverCalled => "it is not called, so it has no return",
-            Obstacle::ReturnsElsewhere => "it returns twice or on another stack; probe the line after its call",
-            Obstacle::Unreadable => "its instructions cannot be told from data, so its returns cannot be found; probe the line after its call",
-            Obstacle::OldGo => "a return probe needs Go 1.18 or later, and symbols if the program has C in it too",
-            Obstacle::ForeignImplementation => "it is an IFUNC that may pick code of another file, such as the vDSO; probe the caller's .plt",
-        })
+            Obstacle::ReturnsElsewhere => {
+                "it returns twice or on another stack; probe the line after its call"
+            }
+            Obstacle::Unreadable => {
+                "its instructions cannot be told from data, so its returns cannot be found; probe the line after its call"
+            }
+            Obstacle::UncertainExits => {
+                "it is inlined, and where it ends there is not certain; probe the line after its call"
+            }
+            Obstacle::OldGo => {
+                "a return probe needs Go 1.18 or later, and symbols if the program has C in it too"
+            }
+            Obstacle::ForeignImplementation => {
+                "it is an IFUNC that may pick code of another file, such as the vDSO; probe the caller's .plt"
+            }
+        }
     }
 }
 

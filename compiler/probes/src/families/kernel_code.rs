@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, KernelAddress};
-use rtap_target::{BtfKind, Image, KernelFeature, Presence, Symbol, SymbolIndex, Traceability};
+use rtap_target::{
+    BtfKind, Image, KernelFeature, Presence, ProgramCode, Symbol, SymbolIndex, Traceability,
+};
 use rustc_hash::FxHashMap;
 
 use super::Matches;
 use super::code::{CodeSearch, Hit};
+use crate::calls::Obstacle;
 use crate::pattern::{FunctionPattern, Wildcard};
 use crate::point::{Point, quoted};
-use crate::site::{ProbedCode, VariableSource, address_of};
+use crate::site::{CallTracking, ProbedCode, VariableSource, address_of};
 use crate::{Found, Resolver, Runs, Site};
 
 const SOURCE_MOVES: &str = include_str!("../../data/source-moves.txt");
@@ -110,7 +113,9 @@ fn sites_in(
         (true, true) => format!("kprobe.module({})", quoted(&part.name)),
     };
     let owns = |file: &str| part.owns(file);
-    let mut search = CodeSearch::new(resolver, point, &part.image, prefix)?;
+    let search = CodeSearch::new(resolver, point, &part.image, prefix)?;
+    let code = machine_code(&search)?;
+    let mut search = CodeSearch { code: code.as_ref(), ..search };
     search.units = part.built_in.is_some().then_some(&owns);
     let mut found = attach(resolver, &search, part, pattern)?;
     if let Some(pattern) = pattern.filter(|_| found.is_empty()) {
@@ -120,6 +125,26 @@ fn sites_in(
         return Err(search.no_match(pattern));
     }
     Ok(found)
+}
+
+/// The kernel's instructions, if the point needs them.
+fn machine_code(search: &CodeSearch) -> Result<Option<ProgramCode>, Diagnostic> {
+    let point = search.point;
+    let feature = match point.has("inline") && point.has("return") {
+        true => "`.inline.return`",
+        false if point.has_callees() => "`.callee`",
+        false => return Ok(None),
+    };
+    if *search.image != Image::Kernel {
+        let error = point.error(
+            "module",
+            format!("{feature} cannot read a module's code, which is not linked yet"),
+        );
+        return Err(
+            error.note("probe the line of the call, or the one after it, with `.statement`")
+        );
+    }
+    Ok(Some(ProgramCode::new(search.dwarf_for(feature)?.elf().clone(), search.symbols.clone())))
 }
 
 /// Tries the new path of a source file that has moved.
@@ -185,7 +210,17 @@ fn attach(
 
     let (mut found, mut hosts) =
         (Found::default(), FxHashMap::<SymbolIndex, Option<HostSymbol>>::default());
-    search.run(pattern, &mut |hit: Hit| {
+    let inside = |address| {
+        let symbol = symbols.function_around(address)?;
+        let address = KernelAddress {
+            offset: address - symbol.address,
+            ..address_of(&part.image, symbols, &symbol)
+        };
+        let entry =
+            address.offset == 0 && !symbol.is_fragment() && reach(&symbol) == Traceability::Ftrace;
+        Some(Event::Kprobe { address, entry, returns: false })
+    };
+    let unseen = search.hits(pattern, &mut |hit: Hit| {
         // The body of a weak function that was overridden has no symbol, and never runs.
         let Some(symbol) = hit.symbol else { return };
         if by_prefix && !hit.function.trim_start_matches('_').starts_with(&*part.name) {
@@ -222,21 +257,30 @@ fn attach(
         };
         let as_declared = as_declared && (hit.position.is_some() || host.address.duplicate.is_none());
         let (image, address, position) = (part.image.clone(), hit.address, hit.position);
-        match event {
-            Ok(event) => found.sites.push(Site {
+        let tracked = event.and_then(|event| match search.inlined_call(&hit).filter(|_| returns) {
+            Some(call) => call.returns(&None, inside).map(|it| (it.exits[0].event.clone(), Some(it))).map_err(Obstacle::text),
+            None if hit.callers.is_empty() => Ok((event, None)),
+            None => Ok((event, Some(CallTracking { callers: hit.caller_guards(address), ..CallTracking::default() }))),
+        });
+        match tracked {
+            Ok((event, tracking)) => found.sites.push(Site {
                 runs: Runs::Kernel(event),
                 point: hit.point,
                 function: hit.function,
                 module: part.name.clone(),
                 guard: None,
                 full_name: None,
-                tracking: None,
+                tracking: tracking.map(Arc::new),
                 scope: VariableSource::Code(Arc::new(ProbedCode { image, address, position, as_declared })),
             }),
             Err(why) if hit.is_entry => found.skipped.push(format!("{}: {why}", hit.function)),
             Err(why) => found.skipped.push(format!("{} in {}: {why}", hit.function, symbol.name)),
         }
     })?;
+    found.skipped.extend(unseen);
+    if search.code.is_some() {
+        point.warn_of(&found.skipped.clone(), &mut found);
+    }
     if by_prefix && !found.is_empty() {
         let name = &part.name;
         let message = format!(

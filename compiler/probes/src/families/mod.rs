@@ -1,6 +1,7 @@
 //! The families of probe points: the shapes that each has, and the provider that resolves them.
 
 mod code;
+mod exchanges;
 mod kernel_code;
 mod marks;
 mod perf;
@@ -11,6 +12,7 @@ mod refused;
 mod session;
 mod syscall;
 mod tracepoint;
+mod watchpoints;
 
 use std::sync::LazyLock;
 
@@ -34,28 +36,37 @@ const FAMILIES: &[(&str, Provider)] = &[
     ("timer.hz(N)", session::timer),
     ("timer.profile.[tick]", perf::profile),
     ("timer.profile.freq.hz(N)", perf::profile),
-    ("perf.type(N).config(N).[sample(N)|hz(N)].[process|process(S)]", perf::counter),
+    ("perf.type(N).config(N).[sample(N)|hz(N)].[process|process(S)].[counter(S)]", perf::counter),
     (perf::SOFTWARE, perf::counter),
     (perf::HARDWARE, perf::counter),
     (perf::CACHES, perf::counter),
-    ("kernel.data(S)|data(N).[length(N)].write|rw", perf::watchpoint),
+    ("kernel.data(S)|data(N).[length(N)].write|rw", watchpoints::in_kernel),
+    ("process|process(N).data(S)|data(N).[length(N)].write|rw", watchpoints::in_process),
+    ("procfs|procfs(S).[umask(N)].read.[maxsize(N)]", exchanges::file),
+    ("procfs|procfs(S).[umask(N)].write", exchanges::file),
+    ("__input.char|line", exchanges::input),
     ("kernel|module(S).function(S)|function(N).[call|inline|exported|label(S)]", kernel_code::sites),
-    ("kernel|module(S).function(S)|function(N).[call|exported].return.[maxactive(N)]", kernel_code::sites),
+    ("kernel|module(S).function(S)|function(N).[call|inline|exported].return.[maxactive(N)]", kernel_code::sites),
+    ("kernel|module(S).function(S)|function(N).callee(S)|callees|callees(N).[call|return]", kernel_code::sites),
     ("kernel|module(S).statement(S)|statement(N).[nearest]", kernel_code::sites),
     ("kprobe.[module(S)].function(S).[call]", kernel_code::sites),
     ("kprobe.[module(S)].function(S).return.[maxactive(N)]", kernel_code::sites),
-    ("kernel|module(S).trace(S)", tracepoint::sites),
+    ("kernel|module(S).trace(S)|tracepoint(S)", tracepoint::sites),
     ("__syscall(N).signature(S).[return]", syscall::sites),
     ("__syscall.any|others.[return]", syscall::sites),
     ("__absent(S)", refused::absent),
     ("process|process(S)|process(N).[library(S)].function(S)|function(N).[call|inline|exported|label(S)]", process_code::sites),
-    ("process|process(S)|process(N).[library(S)].function(S)|function(N).[call|exported].return.[maxactive(N)]", process_code::sites),
+    ("process|process(S)|process(N).[library(S)].function(S)|function(N).[call|inline|exported].return.[maxactive(N)]", process_code::sites),
+    ("process|process(S)|process(N).[library(S)].function(S)|function(N).callee(S)|callees|callees(N).[call|return]", process_code::sites),
     ("process|process(S)|process(N).[library(S)].statement(S)|statement(N).[nearest]", process_code::sites),
     ("process|process(S)|process(N).[library(S)].plt|plt(S).[return]", process_code::stubs),
     ("process|process(S)|process(N).[library(S)].[provider(S)].mark(S)", marks::sites),
     ("process|process(S)|process(N).[thread].begin|end", process_events::lifetime),
     ("process|process(S)|process(N).syscall.[return]", process_events::syscalls),
 ];
+
+/// A wildcard does not reach these, nor the names that only tapsets use: others have the same events.
+const ONLY_BY_NAME: [&str; 4] = ["callee", "callees", "counter", "tracepoint"];
 
 /// The components that a pattern of [`FAMILIES`] offers at one place, and whether it may be left out.
 fn choices(slot: &'static str) -> (impl Iterator<Item = &'static str>, bool) {
@@ -91,8 +102,7 @@ fn fill<'a>(
     };
     for choice in choices {
         let (name, takes) = choice.split_at(choice.find('(').unwrap_or(choice.len()));
-        // A wildcard does not reach the names that only tapsets use.
-        if name.starts_with("__") && pattern.exact().is_none() {
+        if (name.starts_with("__") || ONLY_BY_NAME.contains(&name)) && pattern.exact().is_none() {
             continue;
         }
         let mut take = |argument, next| {
@@ -122,7 +132,11 @@ impl Resolver<'_> {
             let slots: Vec<_> = shapes.split('.').collect();
             fill(&slots, (&written.components, false), &mut Vec::new(), &mut ways);
             for steps in ways {
-                match provider(self, &Point { steps, written, needs }) {
+                let point = Point { steps, written, needs };
+                let inlined = |error| {
+                    point.for_inlined_returns().and_then(|it| provider(self, &it).ok()).ok_or(error)
+                };
+                match provider(self, &point).or_else(inlined) {
                     Ok(more) => found.get_or_insert_default().append(more),
                     Err(error) => failure = failure.or(Some(error)),
                 }

@@ -1,23 +1,21 @@
-//! Perf events: `timer.profile`, counters and watchpoints.
+//! Perf events: `timer.profile` and counters.
 
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::{Event, PerfEvent, Sampling};
-use rtap_target::Image;
+use rtap_ir::{Counter, Event, PerfEvent, Sampling};
 
 use super::Matches;
 use crate::point::Point;
-use crate::site::address_of;
 use crate::{Resolver, Runs, Site};
 
 // A counter's number in `perf_event_open` is its place among the choices.
 pub(super) const SOFTWARE: &str = "perf.sw.cpu_clock|task_clock|page_faults|context_switches|\
     cpu_migrations|page_faults_min|page_faults_maj|alignment_faults|emulation_faults\
-    .[sample(N)|hz(N)].[process|process(S)]";
+    .[sample(N)|hz(N)].[process|process(S)].[counter(S)]";
 pub(super) const HARDWARE: &str = "perf.hw.cpu_cycles|instructions|cache_references|cache_misses|\
     branch_instructions|branch_misses|bus_cycles|stalled_cycles_frontend|stalled_cycles_backend|\
-    ref_cpu_cycles.[sample(N)|hz(N)].[process|process(S)]";
+    ref_cpu_cycles.[sample(N)|hz(N)].[process|process(S)].[counter(S)]";
 pub(super) const CACHES: &str = "perf.hw_cache.l1d|l1i|ll|dtlb|itlb|bpu|node.read|write|prefetch\
-    .access|miss.[sample(N)|hz(N)].[process|process(S)]";
+    .access|miss.[sample(N)|hz(N)].[process|process(S)].[counter(S)]";
 
 const TYPE_HARDWARE: u32 = 0;
 const TYPE_SOFTWARE: u32 = 1;
@@ -26,11 +24,11 @@ const TYPE_RAW: u32 = 4;
 const CPU_CLOCK: u64 = 0;
 const DEFAULT_PERIOD: u64 = 1_000_000;
 
-fn site(point: &Point, event: PerfEvent) -> Site {
+pub(super) fn site(point: &Point, event: PerfEvent) -> Site {
     Site::new(Runs::Kernel(Event::Perf(event)), point.to_string())
 }
 
-fn positive(point: &Point, name: &str) -> Result<Option<u64>, Diagnostic> {
+pub(super) fn positive(point: &Point, name: &str) -> Result<Option<u64>, Diagnostic> {
     match point.number(name) {
         Some(..=0) => Err(point.error(name, format!("`{name}` needs a positive number"))),
         number => Ok(number.map(|number| number as u64)),
@@ -73,6 +71,18 @@ pub(super) fn counter(resolver: &Resolver, point: &Point) -> Matches {
             .note("most virtual machines hide them")
             .note("to sample by time, use timer.profile or perf.sw.cpu_clock"));
     }
+    if let Some(name) = point.string("counter") {
+        let counter = Counter { kind, config };
+        if resolver
+            .counters
+            .borrow_mut()
+            .insert(name.into(), counter)
+            .is_some_and(|it| it != counter)
+        {
+            return Err(point.error("counter", "another counter has this name"));
+        }
+        return Ok(vec![Site::new(Runs::Never, point.to_string())].into());
+    }
     let period = Sampling::Period(positive(point, "sample")?.unwrap_or(DEFAULT_PERIOD));
     let sampling = positive(point, "hz")?.map_or(period, Sampling::Frequency);
     let site = site(point, PerfEvent::Counter { kind, config, sampling });
@@ -83,28 +93,4 @@ pub(super) fn counter(resolver: &Resolver, point: &Point) -> Matches {
     let guarded =
         programs.iter().map(|program| Site { guard: program.running_guard(), ..site.clone() });
     Ok(guarded.collect::<Vec<_>>().into())
-}
-
-pub(super) fn watchpoint(resolver: &Resolver, point: &Point) -> Matches {
-    let (mut symbol, mut offset, mut size) = (None, point.number("data").unwrap_or(0) as u64, 1);
-    if let Some(name) = point.string("data") {
-        let symbols =
-            resolver.target.symbols(&Image::Kernel).map_err(|e| point.lacks("data", &e))?;
-        let Some(found) = symbols.named(&name).into_iter().max_by_key(|symbol| symbol.global)
-        else {
-            let data = symbols.iter().filter(|symbol| !symbol.code).map(|symbol| symbol.name);
-            let error = point.error("data", format!("the kernel has no variable \"{name}\""));
-            return Err(error.similar(&name, data));
-        };
-        symbol = Some(address_of(&Image::Kernel, &symbols, &found));
-        // Without debuginfo the size is not known. Every write touches the first byte.
-        (offset, size) =
-            (0, Some(found.size).filter(|size| matches!(size, 2 | 4 | 8)).unwrap_or(1));
-    }
-    let length = positive(point, "length")?.unwrap_or(size);
-    if !matches!(length, 1 | 2 | 4 | 8) {
-        return Err(point.error("length", "a watchpoint covers 1, 2, 4 or 8 bytes"));
-    }
-    let (length, on_read) = (length as u8, point.has("rw"));
-    Ok(vec![site(point, PerfEvent::Watchpoint { symbol, offset, length, on_read })].into())
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use rtap_diagnostic::Diagnostic;
-use rtap_ir::Moment;
+use rtap_ir::{Event, Moment};
 use rtap_target::{Image, Spelling, demangle};
 use rustc_hash::FxHashSet;
 
@@ -13,7 +12,7 @@ use super::programs::ProbedFile;
 use crate::calls::{Disassembly, Obstacle, Watch};
 use crate::pattern::Wildcard;
 use crate::point::{Point, quoted};
-use crate::site::{CallTracking, ProbedCode, VariableSource};
+use crate::site::{CallTracking, ProbedCode, Station, VariableSource};
 use crate::{Found, Guard, Resolver, Site};
 
 /// The sites of one point, as they are found.
@@ -21,14 +20,16 @@ struct Collector<'a> {
     resolver: &'a Resolver<'a>,
     point: &'a Point<'a>,
     found: Found,
-    /// The first match that could have fired and cannot be probed, and how many there are.
-    unseen: Option<(String, usize)>,
+    /// The matches that could have fired, and cannot be probed.
+    unseen: Vec<String>,
 }
 
 impl ProbedFile {
     fn tracking(&self, watch: Watch, language: &Option<Guard>) -> CallTracking {
-        let exit = |(address, moment, tail_calls)| Some((self.event(address, moment)?, tail_calls));
-        let helper = |(address, task)| Some((self.event(address, Moment::Instruction)?, task));
+        let exit = |(address, moment, tail_calls): (_, _, u8)| {
+            Some(Station { event: self.event(address, moment)?, frame: 0, rank: tail_calls as i8 })
+        };
+        let helper = |(address, task)| Some((exit((address, Moment::Instruction, 0))?, task));
         CallTracking {
             language: language.clone(),
             check: watch.check,
@@ -46,15 +47,24 @@ impl ProbedFile {
         returns: Option<Watch>,
         point: Arc<str>,
     ) -> Option<Site> {
-        let (mut event, mut tracking) = (self.event(code.address, Moment::Instruction)?, entry);
-        if let Some(watch) = returns {
-            let returns = self.tracking(watch, &tracking.language);
-            let first = returns.exits.first()?.0.clone();
-            (event, tracking) =
-                (first, CallTracking { entry: Some((event, Arc::new(tracking))), ..returns });
-        }
+        let (event, callers) =
+            (self.event(code.address, Moment::Instruction)?, entry.callers.clone());
+        let Some(watch) = returns else { return Some(self.tracked(event, code, entry, point)) };
+        let returns = self.tracking(watch, &entry.language);
+        let first = returns.exits.first()?.event.clone();
+        let tracking = CallTracking { entry: Some((event, Arc::new(entry))), callers, ..returns };
+        Some(self.tracked(first, code, tracking, point))
+    }
+
+    fn tracked(
+        &self,
+        event: Event,
+        code: ProbedCode,
+        tracking: CallTracking,
+        point: Arc<str>,
+    ) -> Site {
         let (tracking, scope) = (Some(Arc::new(tracking)), VariableSource::Code(Arc::new(code)));
-        Some(Site { tracking, scope, ..self.site(event, point) })
+        Site { tracking, scope, ..self.site(event, point) }
     }
 }
 
@@ -71,7 +81,9 @@ pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
                         .map_err(|error| point.lacks("process", &error))?;
                     let search = CodeSearch { code: Some(&disassembly.code), ..search };
                     let mut hits = Vec::new();
-                    search.run(pattern.as_ref(), &mut |hit| hits.push(hit))?;
+                    let unseen = search.hits(pattern.as_ref(), &mut |hit| hits.push(hit))?;
+                    collector.found.skipped.extend_from_slice(&unseen);
+                    collector.unseen.extend(unseen);
                     for hit in collector.implementations(&disassembly, hits) {
                         let name = hit.function.clone();
                         let site = collector.site(&search, program, &disassembly, hit);
@@ -139,7 +151,7 @@ pub(super) fn stubs(resolver: &Resolver, point: &Point) -> Matches {
 
 impl<'a> Collector<'a> {
     fn new(resolver: &'a Resolver<'a>, point: &'a Point<'a>) -> Collector<'a> {
-        Collector { resolver, point, found: Found::default(), unseen: None }
+        Collector { resolver, point, found: Found::default(), unseen: Vec::new() }
     }
 
     fn add(&mut self, name: &str, site: Result<Option<Site>, Obstacle>) {
@@ -147,25 +159,15 @@ impl<'a> Collector<'a> {
             Ok(site) => return self.found.sites.extend(site),
             Err(obstacle) => obstacle,
         };
-        let text = format!("{name}: {obstacle}");
+        let text = format!("{name}: {}", obstacle.text());
         if obstacle != Obstacle::NeverCalled {
-            self.unseen.get_or_insert((text.clone(), 0)).1 += 1;
+            self.unseen.push(text.clone());
         }
         self.found.skipped.push(text);
     }
 
     fn finish(mut self) -> Matches {
-        if let Some((first, count)) = self.unseen.filter(|_| !self.point.needs.listing) {
-            let all = count + self.found.sites.len();
-            let warning = Diagnostic::warning(format!("{count} of {all} matches cannot be probed"))
-                .at(self.point.written.span)
-                .note(first);
-            self.found.warnings.push(if count > 1 {
-                warning.note("-v names them all")
-            } else {
-                warning
-            });
-        }
+        self.point.warn_of(&self.unseen, &mut self.found);
         self.point.attachable(self.found)
     }
 
@@ -190,13 +192,11 @@ impl<'a> Collector<'a> {
             match disassembly.implementations(hit.address) {
                 Ok(all) => hits.extend(
                     all.into_iter().filter(|&address| taken.insert(address)).map(|address| Hit {
-                        function: hit.function.clone(),
                         linkage_name: None,
-                        point: hit.point.clone(),
                         address,
                         position: None,
                         symbol: symbols.function_around(address),
-                        is_entry: true,
+                        ..hit.clone()
                     }),
                 ),
                 Err(obstacle) => self.add(&hit.function, Err(obstacle)),
@@ -235,15 +235,25 @@ impl<'a> Collector<'a> {
                 ..code
             };
         }
-        let mut watch = Watch::default();
-        if hit.is_entry {
-            (code.address, watch) = disassembly.calls(code.address)?;
+        let (language, point) = (disassembly.language(start), hit.point.clone());
+        let site = if let Some(call) = search.inlined_call(&hit).filter(|_| returns) {
+            let returns =
+                call.returns(&language, |address| program.event(address, Moment::Instruction))?;
+            Some(program.tracked(returns.exits[0].event.clone(), code, returns, point))
         } else {
-            code.address = disassembly.probeable_for(code.address)?;
-        }
-        let returns =
-            returns.then(|| disassembly.returns(start, code.address, &hit.function)).transpose()?;
-        let entry = CallTracking { frame, ..program.tracking(watch, &disassembly.language(start)) };
+            let mut watch = Watch::default();
+            if hit.is_entry {
+                (code.address, watch) = disassembly.calls(code.address)?;
+            } else {
+                code.address = disassembly.probeable_for(code.address)?;
+            }
+            let returns = returns
+                .then(|| disassembly.returns(start, code.address, &hit.function))
+                .transpose()?;
+            let callers = hit.caller_guards(code.address);
+            let entry = CallTracking { frame, callers, ..program.tracking(watch, &language) };
+            program.watching(code, entry, returns, point)
+        };
         let is_inlined = hit.position.is_some_and(|position| position.is_inlined());
         // A static C++ function has its scopes only in its symbol.
         let own =
@@ -254,10 +264,6 @@ impl<'a> Collector<'a> {
             .or(own)
             .and_then(|name| demangle(name, Spelling::Source))
             .map(Arc::from);
-        Ok(program.watching(code, entry, returns, hit.point).map(|site| Site {
-            function: hit.function,
-            full_name,
-            ..site
-        }))
+        Ok(site.map(|site| Site { function: hit.function, full_name, ..site }))
     }
 }

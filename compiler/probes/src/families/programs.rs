@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::{Event, Moment, UserAddress};
-use rtap_target::{Elf, SharedLibrary};
+use rtap_target::{BuildId, Elf, SharedLibrary};
 
 use super::Matches;
 use crate::pattern::Wildcard;
@@ -76,7 +76,13 @@ impl Executable {
 impl Resolver<'_> {
     /// The files that a path, a pattern or a command's name stands for.
     pub(crate) fn find_programs(&self, name: &str) -> Vec<Arc<Path>> {
-        self.target.programs().map(|programs| programs.find(name)).unwrap_or_default()
+        let find = |name: &str| self.target.programs().map(|it| it.find(name)).unwrap_or_default();
+        match (&self.traced, BuildId::parse(name)) {
+            (Traced::Command(program), Some(id)) if id.is_of(program) => {
+                find(&program.to_string_lossy())
+            }
+            _ => find(name),
+        }
     }
 
     fn executable(&self, path: Arc<Path>, pid: Option<u32>) -> Executable {
@@ -213,7 +219,10 @@ impl Resolver<'_> {
         let pattern = Wildcard::new(name);
         let matching = |libraries: Vec<SharedLibrary>| {
             let is_match = |name: &PathBuf| pattern.matches_path(&name.to_string_lossy());
-            let found = libraries.into_iter().filter(|library| library.names.iter().any(is_match));
+            let found = libraries.into_iter().filter(|library| {
+                library.names.iter().any(is_match)
+                    || BuildId::parse(name).is_some_and(|id| id.is_of(&library.path))
+            });
             let paths = rtap_target::distinct_files(found.map(|library| library.path));
             (!paths.is_empty() || name == "*").then_some(paths)
         };

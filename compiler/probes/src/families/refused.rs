@@ -10,17 +10,12 @@ use crate::point::Point;
 /// The first component, any other that must be there, the reason and the way out.
 #[rustfmt::skip]
 const REFUSED: &[(&[&str], &str, &str, &str)] = &[
-    (&["procfs"], "", "files under /proc need a kernel module", "print from a timer, or pass settings with -G"),
     (&["netfilter"], "", "a netfilter hook needs a kernel module", "use netfilter.ip.* to observe packets"),
     (&["java"], "", "Java probes need an agent inside the JVM", "probe the JVM's USDT marks: process(\".../libjvm.so\").mark(\"*\")"),
     (&["python", "python2", "python3"], "", "Python probes need a helper module inside the interpreter", "probe its USDT marks: process(\"python3\").mark(\"function__return\"); in Python 3.11, function__entry fires only beside that one"),
     (&["debuginfod"], "", "rtap does not search servers for programs", "name the program's path; DEBUGINFOD_URLS fetches its debuginfo"),
     (&["kernel"], "mark", "kernel markers were removed in Linux 2.6.32", "use kernel.trace"),
-    (&["perf"], "counter", "rtap does not read counters with @perf", "count the event's samples: perf.hw.instructions.sample(N)"),
     (&["process"], "insn", "eBPF cannot single-step a process", "use process.statement(\"*@file:*\"), or timer.profile"),
-    (&["process"], "data", "rtap has watchpoints in the kernel only", "probe the statements that change the variable"),
-    (&["kernel", "module", "process"], "callee", "rtap does not follow calls in debuginfo", "probe the called function, and test caller() or a flag that its caller sets"),
-    (&["kernel", "module", "process"], "callees", "rtap does not follow calls in debuginfo", "probe the called functions, and test caller() or a flag that their caller sets"),
     (&["kernel", "kprobe", "process"], "absolute", "addresses change with every boot and run", "use statement(ADDRESS), with the address that the debuginfo gives"),
 ];
 

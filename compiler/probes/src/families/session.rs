@@ -61,7 +61,7 @@ pub(super) fn timer(resolver: &Resolver, point: &Point) -> Matches {
 
 impl Resolver<'_> {
     /// The kernel's `HZ`, or the usual one if its configuration is not installed.
-    pub(super) fn ticks_per_second(&self) -> u64 {
+    pub fn ticks_per_second(&self) -> u64 {
         let configured = self.target.config("CONFIG_HZ").and_then(|text| text.parse().ok());
         configured.filter(|&hz| hz > 0).unwrap_or(250)
     }

@@ -94,15 +94,20 @@ impl TracepointSearch<'_> {
     }
 }
 
+/// `trace`, or its other name.
+fn component(point: &Point) -> &'static str {
+    point.steps[1].0
+}
+
 pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
-    let text = point.string("trace").unwrap_or_default();
+    let text = point.string(component(point)).unwrap_or_default();
     let (subsystem, name) = text.split_once(':').unwrap_or(("*", &text));
     let search = TracepointSearch {
         resolver,
         subsystem: Wildcard::new(subsystem),
         name: Wildcard::new(name),
     };
-    let lacks = |error| point.lacks("trace", &error);
+    let lacks = |error| point.lacks(component(point), &error);
     let mut tracepoints = Vec::new();
     if point.has("module") {
         for part in resolver.kernel_parts(point)? {
@@ -126,7 +131,7 @@ pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
         let warning =
             Diagnostic::warning(format!("{name} does not fire while kernel.sched_schedstats is 0"));
         let advice = "run `sysctl kernel.sched_schedstats=1`, or see `rtap --example sleeptime`";
-        found.warnings.push(warning.at(point.span("trace")).note(advice));
+        found.warnings.push(warning.at(point.span(component(point))).note(advice));
     }
     Ok(found)
 }
@@ -151,8 +156,9 @@ fn site(tracepoint: Tracepoint) -> Site {
 }
 
 fn no_match(resolver: &Resolver, point: &Point, subsystem: &str, name: &str) -> Diagnostic {
-    let text = point.string("trace").unwrap_or_default();
-    let mut error = point.error("trace", format!("no tracepoint matches {}", quoted(&text)));
+    let text = point.string(component(point)).unwrap_or_default();
+    let mut error =
+        point.error(component(point), format!("no tracepoint matches {}", quoted(&text)));
     if !point.is_required() {
         return error;
     }

@@ -171,6 +171,7 @@ impl Resolver<'_> {
             scope.locals.iter().map(|local| slot(local, Role::Local)).collect();
         if returns {
             let place = match self.has_dropped_result(dwarf, code, position, &scope) {
+                _ if position.is_inlined() => Err(Unavailable::OptimisedOut),
                 true => Err(Unavailable::Dropped),
                 false => (conventions.result)(&scope.result, scope.language),
             };

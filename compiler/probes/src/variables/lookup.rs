@@ -40,7 +40,9 @@ impl Resolver<'_> {
         // An inner local hides a parameter.
         let named = frame.slots.iter().filter(|slot| slot.name == name);
         let Some(slot) = named.min_by_key(|slot| slot.role != Role::Local) else {
-            return self.outer_variable(site, name)?.ok_or_else(|| unknown(site, &frame, name));
+            let outer = self.outer_variable(site, name).transpose();
+            let found = outer.or_else(|| self.enumerator_variable(site, name).transpose());
+            return found.unwrap_or_else(|| Err(unknown(site, &frame, name)));
         };
         if slot.role == Role::Parameter && !site.has_arguments() {
             let error =
@@ -53,6 +55,11 @@ impl Resolver<'_> {
     fn explain(&self, site: &Site, slot: &FrameSlot, why: Unavailable) -> Diagnostic {
         let error = Diagnostic::error(format!("`${}` {why} at {}", slot.name, site.point));
         let VariableSource::Code(code) = &site.scope else { return error };
+        if slot.role == Role::Result && site.is_inlined_call() {
+            return error
+                .note("an inlined function leaves its result nowhere in particular")
+                .note("probe the statement that uses it");
+        }
         if why == Unavailable::Dropped {
             return error
                 .note("probe the statement that computes it, or build with -fno-ipa-sra or -O0");

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod casts;
+mod constants;
 mod declaration;
 mod frame;
 mod globals;
@@ -47,6 +48,7 @@ pub(crate) struct Answers {
     /// What a pointer's target is best described by.
     definitions: Memo<Type, Type>,
     types: Memo<(Image, Option<Tag>, String), Resolved<Option<Type>>>,
+    enumerators: Memo<(Image, String), Resolved<Vec<i64>>>,
     casts: Memo<casts::CastKey, Resolved<Object>>,
     globals: Memo<(Image, String), Resolved<Option<globals::OuterVariable>>>,
     /// The variables of the last site that had DWARF.

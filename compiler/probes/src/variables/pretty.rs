@@ -75,7 +75,11 @@ impl ObjectPrinter<'_> {
                 self.number(Kind::Character, Some(Flag::Alternate), object.read(1, signed));
                 self.text("'");
             }
-            Shape::Integer { size, signed, .. } | Shape::Enum { size, signed, .. } => {
+            Shape::Enum { .. } => match self.resolver.enumerator_name(object.clone()) {
+                Ok(name) => self.parts.push(name),
+                Err(_) => self.text("?"),
+            },
+            Shape::Integer { size, signed, .. } => {
                 let kind = if signed { Kind::Signed } else { Kind::Unsigned };
                 self.number(kind, None, object.read(size, signed));
             }

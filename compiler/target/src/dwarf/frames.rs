@@ -76,6 +76,13 @@ fn rule<S: UnwindSection<Bytes>>(
 }
 
 impl Dwarf {
+    /// Where the return address is at an instruction: at a distance from a register.
+    pub fn return_address(&self, address: u64) -> Option<(rtap_ir::Register, i64)> {
+        let ((number, offset), architecture) =
+            (self.frame_address(address)?, self.elf.architecture());
+        Some((architecture.dwarf_register(number)?, offset - architecture.return_address_size))
+    }
+
     /// The canonical frame address at an instruction: a register, and what to add to it.
     pub(super) fn frame_address(&self, address: u64) -> Option<(u16, i64)> {
         let tables = self.frames.get_or_init(|| {

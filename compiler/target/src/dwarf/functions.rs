@@ -61,6 +61,7 @@ struct Scan<'a> {
 /// An instance that the entry being read is inside.
 struct Nesting {
     depth: isize,
+    inlined_calls: u16,
     origin: Die,
     frame: Die,
 }
@@ -226,12 +227,15 @@ impl Scan<'_> {
                 let (origin, outer) = (origin.unwrap_or(die), enclosing.last().filter(|_| inlined));
                 let (frame, in_itself) =
                     outer.map_or((die, false), |o| (o.frame, o.origin == origin));
+                let mut inlined_calls = outer.map_or(0, |o| o.inlined_calls.saturating_add(1));
                 if (!inlined || (self.query.inlined && outer.is_some()))
-                    && let Some(instance) = self.instance(die, origin, frame, in_itself)?
+                    && let Some(mut instance) = self.instance(die, origin, frame, in_itself)?
                 {
+                    instance.position.depth = inlined_calls;
                     found(instance);
                 }
-                enclosing.push(Nesting { depth, origin, frame });
+                inlined_calls -= u16::from(in_itself && self.is_own_part(die)?);
+                enclosing.push(Nesting { depth, inlined_calls, origin, frame });
             }
             if let Some(Attribute::UnitRef(UnitOffset(next))) = sibling
                 && !holds_code
@@ -260,18 +264,25 @@ impl Scan<'_> {
         };
         let Some(declaration) = declaration else { return Ok(None) };
         let (node, inlined) = (self.unit.node(die.offset)?, die != frame);
-        // GCC splits a function in two, and may inline the second part back. That looks like a call
-        // from the function's own first line, and a probe on it would count one call twice.
-        if in_itself && node.number(dw::DW_AT_call_line) == Some(declaration.line.into()) {
+        if in_itself && self.is_own_part(die)? {
             return Ok(None);
         }
         // A linker that drops a function leaves its entry, with a made-up address.
         let address = node.entry_address()?.filter(|&address| self.dwarf.elf.is_code(address));
         let view = node.number(dw::DW_AT_GNU_entry_view).unwrap_or(0) as u32;
         Ok(address.map(|address| {
-            let position = Position { function: die, frame, address, view, at_start: true };
+            let position =
+                Position { function: die, frame, depth: 0, address, view, at_start: true };
             Instance { declaration, inlined, position }
         }))
+    }
+
+    /// GCC splits a function in two, and may inline the second part back. That looks like a call from
+    /// the function's own first line, and a probe on it would count one call twice.
+    fn is_own_part(&self, die: Die) -> Parsed<bool> {
+        let lineage = self.dwarf.lineage(self.unit.node(die.offset)?)?;
+        Ok(lineage.own().number(dw::DW_AT_call_line)
+            == Some(lineage.number(dw::DW_AT_decl_line).unwrap_or(0)))
     }
 
     fn declaration(&mut self, die: Die) -> Parsed<Option<Arc<Declaration>>> {

@@ -1,10 +1,12 @@
 //! DWARF, read through gimli with no index: functions, lines, variables and types.
 
+mod enumerators;
 mod frames;
 mod functions;
 mod lines;
 mod location;
 mod names;
+mod nesting;
 mod paths;
 mod sources;
 mod types;

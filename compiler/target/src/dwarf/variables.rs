@@ -13,6 +13,8 @@ pub struct Position {
     pub function: Die,
     /// The function that is really called: `function`, or the one that it is inlined in.
     pub(super) frame: Die,
+    /// How many inlined calls lead from `frame` to `function`.
+    pub depth: u16,
     pub address: u64,
     /// Optimised code does several things at one address. This counts them.
     pub(super) view: u32,

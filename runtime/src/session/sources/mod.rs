@@ -1,6 +1,9 @@
 //! What gives the script work while tracing, and the loop that serves each in turn.
 
+mod exchanges;
+mod files;
 mod hotplug;
+mod input;
 mod records;
 mod timers;
 mod unmapped;
@@ -60,6 +63,10 @@ pub(super) fn open(
     if maps.is_some_and(|maps| maps.get(MapRole::Updates).is_some()) {
         sources.push(Box::new(updates::Updates::new()));
     }
+    let name = script.name().to_owned();
+    sources
+        .extend(files::Files::open(program, &name, script.outbox())?.map(|it| Box::new(it) as _));
+    sources.extend(input::Input::open(program).map(|it| Box::new(it) as _));
     sources.extend(hotplug::Hotplug::open(program).map(|it| Box::new(it) as _));
     sources.extend(unmapped::Unmapped::open(program, targets).map(|it| Box::new(it) as _));
     Ok(sources)

@@ -66,6 +66,7 @@ impl CodeSearch<'_> {
             position: None,
             symbol,
             is_entry: address == start,
+            callers: Vec::new(),
         });
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! program: from DWARF where there is some, and else from symbols.
 
 mod addresses;
+mod callees;
 mod no_match;
 
 use std::sync::Arc;
@@ -13,10 +14,12 @@ use rtap_target::{Dwarf, Error, Image, ProgramCode, Spelling, Symbol, Symbols, d
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Resolver;
+use crate::calls::InlinedCall;
 use crate::pattern::{FunctionPattern, LinePattern, Wildcard};
 use crate::point::{Point, quoted};
 
 /// An instruction that matches.
+#[derive(Clone)]
 pub(super) struct Hit<'a> {
     pub function: Arc<str>,
     /// The mangled name, if the debuginfo has it.
@@ -29,6 +32,25 @@ pub(super) struct Hit<'a> {
     pub symbol: Option<Symbol<'a>>,
     /// It is where a call arrives.
     pub is_entry: bool,
+    /// For a callee, the return addresses on its stack, innermost first.
+    pub callers: Vec<u64>,
+}
+
+impl<'a> Hit<'a> {
+    /// The start of a function that only its symbol describes.
+    pub fn of_symbol(symbol: Symbol<'a>, function: Arc<str>, point: Arc<str>) -> Hit<'a> {
+        let (linkage_name, position, callers) = Default::default();
+        Hit {
+            function,
+            linkage_name,
+            point,
+            address: symbol.address,
+            position,
+            symbol: Some(symbol),
+            is_entry: true,
+            callers,
+        }
+    }
 }
 
 /// A search of one image.
@@ -42,7 +64,7 @@ pub(super) struct CodeSearch<'a> {
     pub dwarf: Result<Arc<Dwarf>, Error>,
     /// Limits it to some of the files that were compiled.
     pub units: Option<PathTest<'a>>,
-    /// Its machine code, if it is a program.
+    /// Its machine code, if it is a program or the point needs that.
     pub code: Option<&'a ProgramCode>,
 }
 
@@ -60,10 +82,26 @@ impl Point<'_> {
     }
 
     fn wants_inlined(&self) -> bool {
-        !["call", "return", "exported", "kprobe"].iter().any(|name| self.has(name))
+        self.has("inline")
+            || self.has_callees()
+            || !["call", "return", "exported", "kprobe"].iter().any(|name| self.has(name))
     }
 
+    /// What a plain `.return` on one function means if that is always inlined. A script that can do
+    /// without the point most likely wants the result, and has another way to it.
+    pub(super) fn for_inlined_returns(&self) -> Option<Point<'_>> {
+        let is_plain = self.has("return") && self.own_suffix() == ".return" && !self.has_callees();
+        let pattern = self.pattern().ok()?.filter(|_| is_plain && !self.needs.is_excusable)?;
+        let steps = [&self.steps[..], &[("inline", None)]].concat();
+        pattern.name.exact().map(|_| Point { steps, ..*self })
+    }
+
+    /// What follows the function that its pattern names.
     fn suffix(&self) -> String {
+        if self.has_callees() { String::new() } else { self.own_suffix() }
+    }
+
+    fn own_suffix(&self) -> String {
         let names = ["call", "inline", "exported", "return"].into_iter();
         names.filter(|name| self.has(name)).flat_map(|name| [".", name]).collect()
     }
@@ -115,7 +153,7 @@ impl<'a> CodeSearch<'a> {
     }
 
     /// The DWARF, which `feature` cannot do without.
-    fn dwarf_for(&self, feature: &str) -> Result<&Arc<Dwarf>, Diagnostic> {
+    pub fn dwarf_for(&self, feature: &str) -> Result<&Arc<Dwarf>, Diagnostic> {
         self.dwarf.as_ref().map_err(|error| {
             let message = format!("{feature} needs debuginfo, and {error}");
             let advised = self.point.error(self.point.subject(), message);
@@ -128,7 +166,26 @@ impl<'a> CodeSearch<'a> {
         })
     }
 
-    pub fn run<'s>(
+    /// Visits what the point matches. Gives a line for each match that is known to be out of reach.
+    pub fn hits<'s>(
+        &'s self,
+        pattern: Option<&FunctionPattern>,
+        visit: OnHit<'_, 's>,
+    ) -> Result<Vec<String>, Diagnostic> {
+        match self.code.filter(|_| self.point.has_callees()) {
+            Some(code) => self.callees(pattern, code, visit),
+            None => self.run(pattern, visit).map(|()| Vec::new()),
+        }
+    }
+
+    /// The call that a hit is the start of, if that is inlined.
+    pub fn inlined_call(&self, hit: &Hit) -> Option<InlinedCall<'_>> {
+        let position = hit.position.filter(Position::is_inlined)?;
+        let (code, dwarf) = (self.code?, self.dwarf.as_ref().ok()?);
+        Some(InlinedCall { code, dwarf, architecture: self.architecture, position })
+    }
+
+    fn run<'s>(
         &'s self,
         pattern: Option<&FunctionPattern>,
         visit: OnHit<'_, 's>,
@@ -270,6 +327,7 @@ impl<'a> CodeSearch<'a> {
             position: Some(position),
             symbol,
             is_entry,
+            callers: Vec::new(),
         }
     }
 
@@ -405,15 +463,8 @@ impl<'a> CodeSearch<'a> {
             let position = self.checked(function)?.flatten().map(|instance| instance.position);
             let text =
                 format!("{}.{}({}){}", self.prefix, point.subject(), quoted(shown), point.suffix());
-            visit(Hit {
-                function: shown.into(),
-                linkage_name: None,
-                point: text.into(),
-                address: symbol.address,
-                position: position.filter(|position| position.address == symbol.address),
-                symbol: Some(symbol),
-                is_entry: true,
-            });
+            let position = position.filter(|position| position.address == symbol.address);
+            visit(Hit { position, ..Hit::of_symbol(symbol, shown.into(), text.into()) });
         }
         Ok(())
     }

@@ -23,6 +23,15 @@ impl Point<'_> {
             .error(self.subject(), format!("nothing that {} matches can be probed", quoted(&text)));
         Err(found.skipped.into_iter().take(3).fold(error, Diagnostic::note))
     }
+
+    /// Warns of the matches that could have fired, and cannot be probed.
+    pub(in crate::families) fn warn_of(&self, unseen: &[String], found: &mut Found) {
+        let Some(first) = unseen.first().filter(|_| !self.needs.listing) else { return };
+        let (count, all) = (unseen.len(), unseen.len() + found.sites.len());
+        let warning = Diagnostic::warning(format!("{count} of {all} matches cannot be probed"));
+        let warning = warning.at(self.written.span).note(first);
+        found.warnings.push(if count > 1 { warning.note("-v names them all") } else { warning });
+    }
 }
 
 impl CodeSearch<'_> {
@@ -56,11 +65,18 @@ impl CodeSearch<'_> {
             error.note(format!("list them with: rtap -l '{all}'"))
         } else if pattern.lines.is_some() && (called || point.wants_inlined()) {
             self.suggest_lines(pattern, error)
+        } else if point.has_callees() {
+            point
+                .error(subject, format!("{} calls nothing that matches", quoted(&text)))
+                .note("only calls by name count, and none through a pointer or into another file")
         } else if point.has("inline") {
             error.note("it is never inlined: leave out `.inline`")
         } else if !called {
             let (what, advice) = if point.has("return") {
-                ("has no return to probe", "probe the return of a function that it is inlined in")
+                (
+                    "has no return to probe",
+                    "try `.inline.return`, or the return of a function that it is inlined in",
+                )
             } else {
                 ("is never called", "leave out `.call`, or probe a function that it is inlined in")
             };
