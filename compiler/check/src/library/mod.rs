@@ -250,8 +250,10 @@ impl<'a> Library<'a> {
                 && arity.is_none_or(|arity| arity == function.item.params.len())
         };
         let mut found = self.find(|library| &library.functions, Kind::Function, name, from, fits);
-        // An `-I` tapset may leave a function for the script to define.
-        if found.is_empty() && from != self.script && from != ANY_TAPSET {
+        // A tapset may leave a function for the script to define, or state a priority to let the
+        // script's come first.
+        let is_open = found.iter().all(|function| function.item.priority.is_some());
+        if is_open && from != self.script && from != ANY_TAPSET {
             found =
                 self.find(|library| &library.functions, Kind::Function, name, self.script, fits);
         }
