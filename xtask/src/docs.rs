@@ -27,6 +27,7 @@ const PAGES: &[(&str, &str)] = &[
     ("language", "Script arguments and regular expressions"),
     ("syscalls", "System calls"),
     ("aliases", "Kernel events"),
+    ("nfs", "NFS and RPC"),
     ("macros", "Macros"),
     ("refused", "What is refused"),
 ];
