@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 /// The kernel modules that examples probe.
-pub const MODULES: &[&str] = &["autofs4", "nfs", "nfsd", "scsi_mod"];
+pub const MODULES: &[&str] = &["autofs4", "bridge", "nfs", "nfsd", "scsi_mod"];
 
 pub struct Example {
     pub path: &'static str,
