@@ -20,7 +20,8 @@ fn faulty_code_without_effect_is_left_out_with_a_warning() {
         "if ($absent) {}",
         "helper()",
     ] {
-        let script = format!("function helper() {{ $absent }} probe oneshot {{ {dead}; println(7) }}");
+        let script =
+            format!("function helper() {{ $absent }} probe oneshot {{ {dead}; println(7) }}");
         let run = rtap(["-e", &script]);
         assert_eq!((run.status, &*run.stdout), (Some(0), &b"7\n"[..]), "{dead}: {}", run.stderr);
         assert!(run.stderr.starts_with("warning") && run.stderr.contains("left out"), "{dead}");
@@ -79,7 +80,10 @@ fn equal_values_of_an_unread_array_keep_their_order() {
 fn flags_shape_histograms() {
     let script = "global h probe oneshot { h <<< 0; h <<< 90; print(@hist_linear(h, 0, 90, 10)) }";
     let rows = |flag| rtap([flag, "-DHIST_WIDTH=4", "-e", script]).text().to_owned();
-    assert_eq!(rows("-DHIST_ELISION=0"), "value |---- count\n    0 |@    1\n      ~\n   90 |@    1\n\n");
+    assert_eq!(
+        rows("-DHIST_ELISION=0"),
+        "value |---- count\n    0 |@    1\n      ~\n   90 |@    1\n\n"
+    );
     assert_eq!(rows("-DHIST_ELISION=-1").lines().filter(|row| row.ends_with(" 0")).count(), 8);
 }
 

@@ -18,7 +18,8 @@ struct Session {
 impl Session {
     fn start(name: &str, script: &str) -> Session {
         let name = format!("test_{name}_{}", std::process::id());
-        let ready = r#"probe begin { println(module_name()) } probe procfs("stop").write { exit() }"#;
+        let ready =
+            r#"probe begin { println(module_name()) } probe procfs("stop").write { exit() }"#;
         let mut command = Command::new(RTAP);
         command.args(["-m", &name, "-T", "60", "-e", script, "-E", ready]).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
@@ -118,9 +119,11 @@ fn standard_input_comes_by_bytes_and_by_lines() {
 #[test]
 fn switching_files_loses_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let script = "probe oneshot { println(1); switch_file(); println(2); switch_file(); println(3) }";
+    let script =
+        "probe oneshot { println(1); switch_file(); println(2); switch_file(); println(3) }";
     rtap(["-o", folder.path().join("log").to_str().unwrap(), "-e", script]).text();
-    let texts = ["log", "log.1", "log.2"].map(|it| fs::read_to_string(folder.path().join(it)).unwrap());
+    let texts =
+        ["log", "log.1", "log.2"].map(|it| fs::read_to_string(folder.path().join(it)).unwrap());
     assert_eq!(texts, ["1\n", "2\n", "3\n"]);
     assert_eq!(rtap(["-e", script]).text(), "1\n2\n3\n");
 }

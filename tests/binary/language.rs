@@ -76,7 +76,8 @@ fn a_callee_may_change_a_global_by_foreach_or_catch() {
 
 #[test]
 fn a_variance_that_does_not_fit_is_an_error() {
-    let script = |far| format!("global s probe oneshot {{ s <<< 0; s <<< {far}; println(@variance(s)) }}");
+    let script =
+        |far| format!("global s probe oneshot {{ s <<< 0; s <<< {far}; println(@variance(s)) }}");
     assert_eq!(rtap(["-e", &script(4_000_000_000_i64)]).text(), "8000000000000000000\n");
     rtap(["-e", &script(5_000_000_000)]).fails_with("does not fit");
     rtap(["-e", &script(1 << 50)]).fails_with("does not fit");
@@ -102,7 +103,8 @@ fn a_range_may_start_or_end_with_a_dash() {
 fn an_error_in_a_further_script_is_placed_there() {
     let run = rtap(["-e", "probe end {}", "-E", "probe begin { zero = 0; println(7 / zero) }"]);
     run.fails_with("7 / zero");
-    rtap(["-e", "probe end {}", "-E", r#"probe begin { println(string_to_fp("x")) }"#]).fails_with("println(string_to_fp");
+    rtap(["-e", "probe end {}", "-E", r#"probe begin { println(string_to_fp("x")) }"#])
+        .fails_with("println(string_to_fp");
 }
 
 #[test]

@@ -70,7 +70,9 @@ fn a_set_in_a_pattern_can_be_negated() {
 fn a_function_that_is_only_inlined_names_its_callers() {
     let built = Built::with(&["-O2", "-g"]);
     built.probe("function(\"opposite\").call {}").fails_with("that it is inlined in: negative");
-    built.probe("function(\"opposite\").return { println($return) }").fails_with("nowhere in particular");
+    built
+        .probe("function(\"opposite\").return { println($return) }")
+        .fails_with("nowhere in particular");
 }
 
 #[test]

@@ -81,12 +81,13 @@ fn report(global: &Global) -> String {
     let line = match global.holds {
         Some(ty) => print(conversion(ty), &element),
         None => {
-            let extractors = ["count", "sum", "min", "max", "variance"];
+            let extractors = ["count", "sum", "min", "max"];
             let values = extractors.map(|name| format!("@{name}({element})")).join(", ");
             let histogram = global.histogram.replace('$', &element);
             format!(
-                "if (@count({element})) {{ {}; print({histogram}) }}",
-                print(&" %d".repeat(5), &values)
+                "if (@count({element})) {{ {}; print({histogram}); try {{ {} }} catch {{}} }}",
+                print(&" %d".repeat(4), &values),
+                print(" %d", &format!("@variance({element})"))
             )
         }
     };
