@@ -18,7 +18,7 @@ use example::Example;
 use outcome::Outcome;
 
 /// How many of all the examples must load on 6.1.
-const FLOOR: usize = 126;
+const FLOOR: usize = 133;
 
 /// Seconds that one example may take. The largest resolve thousands of functions under emulation.
 const LIMIT: u64 = 600;
