@@ -103,7 +103,10 @@ mod tests {
             let (items, mut streamed) = (Vec::from_iter(0..count), Vec::new());
             let doubled: Vec<u32> = items.iter().map(|item| item * 2).collect();
             assert_eq!(map(items.clone(), |item| item * 2), doubled);
-            let keep = |result| Ok::<(), ()>(streamed.push(result));
+            let keep = |result| {
+                streamed.push(result);
+                Ok::<(), ()>(())
+            };
             stream(&items, |item| item * 2, keep).unwrap();
             assert_eq!(streamed, doubled);
         }
