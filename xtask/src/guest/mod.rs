@@ -129,6 +129,7 @@ fn last_lines(console: &str) -> String {
 
 /// The variables that `boot.sh` reads.
 fn settings(kernel: &Kernel, job: &Job) -> Result<String> {
+    anyhow::ensure!(job.rtap.ends_with("rtap"), "a guest finds the program by the name rtap");
     let programs = job.rtap.parent().context("rtap has no folder")?;
     Ok(format!(
         "export HOME=/root PATH={}:{}:/usr/sbin:/sbin\n\
