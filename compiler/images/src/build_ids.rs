@@ -34,17 +34,13 @@ impl<'a> BuildId<'a> {
         let (first, rest) = self.0.split_at(2);
         let link = |folder| format!("{folder}/{first}/{rest}").to_ascii_lowercase();
         let linked = LINKS.into_iter().flat_map(|folder| fs::canonicalize(link(folder)));
-        let running = entries("/proc").filter_map(|it| it.file_name()?.to_str()?.parse().ok());
+        let own = processes.iter().copied().flat_map(Mapping::of_process);
         let mut seen = rustc_hash::FxHashSet::default();
-        (processes.iter().copied().flat_map(mapped).chain(linked))
-            .chain(running.flat_map(mapped))
+        (own.flat_map(|it| it.files()).chain(linked))
+            .chain(Mapping::of_all_processes().flat_map(|it| it.files()))
             .chain(folders.flat_map(entries).flat_map(fs::canonicalize))
             .find(|path| seen.insert(path.clone()) && self.is_of(path))
     }
-}
-
-fn mapped(pid: u32) -> impl Iterator<Item = PathBuf> {
-    Mapping::of_process(pid).into_iter().flat_map(|mapping| mapping.files())
 }
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
