@@ -42,7 +42,7 @@ pub struct Cli {
     /// Also run this script
     #[arg(short = 'E', value_name = "SCRIPT", help_heading = "Script")]
     pub more_scripts: Vec<OsString>,
-    /// Run the built-in example named in place of FILE; alone, list them
+    /// Run the built-in example named in place of FILE; alone, list them; with -p1, show it
     #[arg(long, help_heading = "Script")]
     pub example: bool,
     /// Give a global its first value

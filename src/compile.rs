@@ -44,6 +44,10 @@ pub fn compile(cli: &Cli, targets: &Targets, console: &Console) -> Result<Produc
             })?
     });
     console.idle();
+    let name = cli.operands.first().filter(|_| cli.example && product.is_err());
+    if let Some(example) = name.and_then(|name| examples::find(&name.to_string_lossy()).ok()) {
+        example.usage().for_each(|line| console.remark(&format!("usage: {line}")));
+    }
     product
 }
 

@@ -17,6 +17,10 @@ impl Example {
             .map_while(|line| ["//!", "//", "#"].iter().find_map(|mark| line.strip_prefix(mark)));
         comment.map(|line| line.strip_prefix(' ').unwrap_or(line))
     }
+
+    pub fn usage(&self) -> impl Iterator<Item = &'static str> {
+        self.introduction().map(str::trim).filter(|line| line.starts_with("rtap "))
+    }
 }
 
 pub fn find(name: &str) -> Result<&'static Example, Diagnostic> {

@@ -18,6 +18,16 @@ pub fn read_script(path: &Path) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
+/// Fails now if a file cannot be written later, and leaves it as it is.
+pub fn check_writable(path: &Path) -> Result<(), Diagnostic> {
+    let writable = match File::create_new(path) {
+        Ok(_) => std::fs::remove_file(path),
+        Err(_) if path.exists() => File::options().append(true).open(path).map(drop),
+        Err(error) => Err(error),
+    };
+    writable.map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error))
+}
+
 /// The file of `-o`, or stdout, unbuffered.
 pub fn open_output(path: Option<&Path>) -> Result<File, Diagnostic> {
     match path {

@@ -59,6 +59,9 @@ fn run(cli: &Cli, console: &Console) -> Result<(), Failure> {
             doctor::examine(&compile::machine(cli, console)?, console).into_bytes()
         }
         Cli { example: true, operands, .. } if operands.is_empty() => examples::list().into_bytes(),
+        Cli { example: true, last_pass: Some(1), operands, .. } => {
+            examples::find(&operands[0].to_string_lossy())?.text.into()
+        }
         Cli { completions: Some(shell), .. } => reference::completions(*shell),
         Cli { manual: true, .. } => reference::manual()?,
         Cli { dump_functions: true, .. } => reference::dump(Kind::Function).into_bytes(),

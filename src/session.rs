@@ -31,6 +31,9 @@ pub fn run(
         rtap_runtime::run_into(program, &options, &extras, &mut sinks, &mut listener)
     };
     console.idle();
+    if let Some(path) = cli.flamegraph.as_ref().filter(|_| outcome.is_ok() && !cli.dry_run) {
+        console.status(&format!("Wrote {}; open it in a browser.", path.display()));
+    }
     match outcome {
         Ok(Outcome::Finished) => return Ok(()),
         Ok(Outcome::Failed) => {}

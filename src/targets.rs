@@ -58,6 +58,10 @@ impl Targets {
             confinement: Confinement {
                 other_targets,
                 without_children: cli.no_children,
+                cgroup_id: cgroup
+                    .as_ref()
+                    .and_then(|it| fs::metadata(it).ok())
+                    .map_or(0, |it| it.ino()),
                 cgroup,
                 members,
             },

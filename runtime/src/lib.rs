@@ -32,7 +32,7 @@ use std::time::Duration;
 use rtap_ir::{Intrinsic, Op, Program};
 
 pub use attach::Feature;
-pub use delivery::{Progress, Reporter, Sink, TextSink};
+pub use delivery::{FrameKind, Profile, Progress, Reporter, Sink, TextSink};
 pub use rtap_diagnostic::Diagnostic as Error;
 pub use session::command_program;
 

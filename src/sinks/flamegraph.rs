@@ -1,105 +1,92 @@
-//! `--flamegraph`: gathers the folded stacks that a script prints, and draws them.
+//! `--flamegraph`: draws the folded stacks that a script prints.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use inferno::flamegraph::color::{Color, PaletteMap};
+use rtap_runtime::{FrameKind, Profile, Sink};
 use rtap_syntax::Diagnostic;
 
-/// Longer text is no stack, and is not kept.
-const LONGEST_LINE: usize = 1 << 20;
+use super::folded::{FoldedStacks, xml_safe};
+use crate::files;
+
+/// A stack with one of these was off the CPU.
+const WAITING: [&str; 3] = ["__schedule", "schedule", "[waiting]"];
+const KEY: &str =
+    "red: native, green: interpreted or JIT, orange: kernel, blue: kernel, off the CPU";
 
 pub struct FlameGraph {
     path: PathBuf,
-    line: Vec<u8>,
-    stacks: BTreeMap<String, u64>,
+    stacks: FoldedStacks,
+    profile: Profile,
 }
 
 impl FlameGraph {
     pub fn new(path: &Path) -> Result<FlameGraph, Diagnostic> {
-        let writable = match File::create_new(path) {
-            Ok(_) => fs::remove_file(path),
-            Err(_) if path.exists() => File::options().append(true).open(path).map(drop),
-            Err(error) => Err(error),
-        };
-        writable
-            .map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error))?;
-        Ok(FlameGraph { path: path.into(), line: Vec::new(), stacks: BTreeMap::new() })
+        files::check_writable(path)?;
+        Ok(FlameGraph {
+            path: path.into(),
+            stacks: FoldedStacks::default(),
+            profile: Profile::default(),
+        })
     }
 
-    fn end_line(&mut self) {
-        if self.line.len() <= LONGEST_LINE
-            && let Some((stack, count)) = folded(&String::from_utf8_lossy(&self.line))
-        {
-            let total = self.stacks.entry(stack).or_default();
-            *total = total.saturating_add(count);
-        }
-        self.line.clear();
+    /// inferno colours a frame by its name, and does not show the marks that make those differ.
+    fn line(&self, stack: &str, count: u64, palette: &mut PaletteMap) -> String {
+        let kind = |name: &str| self.profile.kinds.get(name).copied().unwrap_or(FrameKind::Native);
+        let is_waiting = stack.split(';').any(|it| {
+            WAITING.contains(&it) && (it.starts_with('[') || kind(it) == FrameKind::Kernel)
+        });
+        let frame = |name: &str| {
+            let shade = (BuildHasherDefault::<DefaultHasher>::new().hash_one(name) % 45) as u8;
+            let (mark, [r, g, b]) = match kind(name) {
+                kind if is_waiting && (kind == FrameKind::Kernel || name == WAITING[2]) => {
+                    ("_[w]", [110 + shade, 150 + shade, 240])
+                }
+                FrameKind::Kernel => ("_[k]", [245, 155 + shade, 50]),
+                FrameKind::Python | FrameKind::Generated => ("_[j]", [80 + shade, 190 + shade, 90]),
+                FrameKind::Native => ("", [235, 85 + shade, 85 + shade]),
+            };
+            let name = xml_safe(name) + mark;
+            palette.insert(&name, Color { r, g, b });
+            name
+        };
+        let frames: Vec<String> = stack.split(';').map(frame).collect();
+        // inferno would take a line that starts "# " for a comment.
+        format!("{} {count}", frames.join(";")).replacen(
+            "# ",
+            "#\u{a0}",
+            usize::from(stack.starts_with("# ")),
+        )
     }
 }
 
-impl rtap_runtime::Sink for FlameGraph {
-    fn write(&mut self, text: &[u8]) -> std::io::Result<()> {
-        for piece in text.split_inclusive(|byte| *byte == b'\n') {
-            let room = (LONGEST_LINE + 1).saturating_sub(self.line.len());
-            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
-            if piece.ends_with(b"\n") {
-                self.end_line();
-            }
-        }
+impl Sink for FlameGraph {
+    fn write(&mut self, text: &[u8]) -> io::Result<()> {
+        self.stacks.take(text);
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), Diagnostic> {
-        self.end_line();
-        let action = format!("draw {}", self.path.display());
-        let total =
-            self.stacks.values().try_fold(0_i64, |total, &count| total.checked_add_unsigned(count));
-        let problem = match total {
-            Some(0) => "the script printed no folded stacks",
-            None => "the counts add up to more than 63 bits",
-            Some(_) => {
-                let lines: Vec<_> =
-                    self.stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
-                let mut options = inferno::flamegraph::Options::default();
-                options.deterministic = true;
-                let mut svg = Vec::new();
-                return inferno::flamegraph::from_lines(
-                    &mut options,
-                    lines.iter().map(String::as_str),
-                    &mut svg,
-                )
-                .and_then(|()| fs::write(&self.path, svg))
-                .map_err(|error| Diagnostic::cannot(action, &error));
-            }
-        };
-        Err(Diagnostic::error(format!("cannot {action}: {problem}"))
-            .note("a folded stack is a line of frames from the root and a count, such as: sh;main;read 12"))
+    fn describe(&mut self, profile: &Profile) {
+        self.profile = profile.clone();
     }
-}
 
-/// The stack and the count of a line such as `main;read 12`, but not of one such as `page faults 12`.
-fn folded(line: &str) -> Option<(String, u64)> {
-    let (stack, count) = line.trim().rsplit_once([' ', '\t'])?;
-    let (stack, count) = (stack.trim_end(), count.parse().ok().filter(|count| *count > 0)?);
-    if !stack.contains(';') && (stack.contains(' ') || stack.ends_with(':')) {
-        return None;
+    fn finish(&mut self) -> Result<(), Diagnostic> {
+        let action = format!("draw {}", self.path.display());
+        let (stacks, mut palette) = (self.stacks.finish(&action)?, PaletteMap::default());
+        let lines: Vec<_> =
+            stacks.iter().map(|(stack, &count)| self.line(stack, count, &mut palette)).collect();
+        let (title, unit) =
+            self.profile.labels.clone().unwrap_or(("Folded stacks".into(), "samples".into()));
+        let mut options = inferno::flamegraph::Options::default();
+        (options.title, options.count_name) =
+            (xml_safe(&format!("{title}, in {unit}")), xml_safe(&unit));
+        (options.subtitle, options.palette_map, options.deterministic) =
+            (Some(KEY.into()), Some(&mut palette), true);
+        let mut svg = Vec::new();
+        inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
+            .and_then(|()| fs::write(&self.path, svg))
+            .map_err(|error| Diagnostic::cannot(action, &error))
     }
-    // XML has no way to write these.
-    let forbidden =
-        |character: char| character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}');
-    let mut stack = stack.replace(forbidden, "\u{fffd}");
-    // inferno would read a name's last word as a second count, and a line that starts "# " as a comment.
-    let spaces = [
-        stack.rfind(' ').filter(|&at| {
-            stack[at + 1..].bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
-        }),
-        stack.starts_with("# ").then_some(1),
-    ];
-    for at in spaces.into_iter().flatten() {
-        if stack[at..].starts_with(' ') {
-            stack.replace_range(at..=at, "\u{a0}");
-        }
-    }
-    Some((stack, count))
 }

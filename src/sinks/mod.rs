@@ -2,12 +2,16 @@
 
 mod file;
 mod flamegraph;
+mod folded;
+
+use std::io::{self, IsTerminal};
 
 use rtap_diagnostic::Diagnostic;
 use rtap_runtime::{Sink, TextSink};
 
 use self::file::OutputFile;
 use self::flamegraph::FlameGraph;
+use self::folded::WithoutStacks;
 use crate::cli::Cli;
 use crate::files;
 
@@ -19,6 +23,9 @@ pub fn open(cli: &Cli) -> Result<Vec<Box<dyn Sink>>, Diagnostic> {
     }
     sinks.push(match &cli.output {
         Some(path) => Box::new(OutputFile::create(path)?),
+        None if cli.flamegraph.is_some() && io::stdout().is_terminal() => {
+            Box::new(WithoutStacks { sink: TextSink(files::open_output(None)?), line: Vec::new() })
+        }
         None => Box::new(TextSink(files::open_output(None)?)),
     });
     Ok(sinks)

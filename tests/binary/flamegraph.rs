@@ -44,3 +44,10 @@ fn no_stacks_is_an_error_and_no_file() {
     run.fails_with("no folded stacks");
     assert_eq!(svg, None);
 }
+
+#[test]
+fn a_script_gives_the_title_and_the_unit() {
+    let (_, svg) = draw(r#"describe_profile("<Waits>", "bytes"); println("a;[waiting] 7")"#);
+    let svg = svg.unwrap();
+    assert!(svg.contains(">&lt;Waits&gt;, in bytes<") && svg.contains("<title>[waiting] (7 bytes"));
+}

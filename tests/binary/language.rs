@@ -145,3 +145,25 @@ fn a_script_compiles_in_little_address_space() {
     let run = crate::run(std::process::Command::new("sh").args(["-c", line, crate::RTAP]), b"");
     assert_eq!(run.text(), "1\n");
 }
+
+#[test]
+fn a_percentile_is_within_two_percent() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut samples: Vec<i64> = (0..400).map(|_| random.i64(..) >> random.u32(0..64)).collect();
+    let adding: String =
+        samples.iter().map(|sample| format!("s <<< {};", *sample as u64)).collect();
+    let script = format!(
+        "global s probe oneshot {{ {adding} for (p = 1; p <= 400; p++) println(@percentile(s, p, 400)) }}"
+    );
+    samples.sort_unstable();
+    let run = rtap(["-e", &script]);
+    assert_eq!(run.text().lines().count(), samples.len());
+    for (found, sample) in run.text().lines().zip(samples) {
+        assert!(
+            found.parse::<i64>().unwrap().abs_diff(sample) <= sample.unsigned_abs() / 50,
+            "{found} for {sample}"
+        );
+    }
+    rtap(["-e", "global s probe oneshot { s <<< 1; println(@percentile(s, 101)) }"])
+        .fails_with("no share");
+}

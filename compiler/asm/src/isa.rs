@@ -126,6 +126,8 @@ helpers! {
     ProbeReadUserStr = BPF_FUNC_probe_read_user_str,
     ProbeReadKernelStr = BPF_FUNC_probe_read_kernel_str,
     RingbufOutput = BPF_FUNC_ringbuf_output,
+    RingbufReserve = BPF_FUNC_ringbuf_reserve,
+    RingbufSubmit = BPF_FUNC_ringbuf_submit,
     RingbufQuery = BPF_FUNC_ringbuf_query,
     GetTaskStack = BPF_FUNC_get_task_stack,
     GetCurrentTaskBtf = BPF_FUNC_get_current_task_btf,

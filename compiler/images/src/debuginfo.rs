@@ -1,6 +1,7 @@
 //! Finds the file that holds an image's debuginfo, and makes sure that it is of the same build.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -50,6 +51,14 @@ impl Wanted<'_> {
 }
 
 impl Elf {
+    /// The compressed file inside it that has the symbols which the dynamic linker does not need.
+    fn mini_debuginfo(&self) -> Option<Elf> {
+        const LARGEST: u64 = 256 << 20;
+        let (packed, mut bytes) = (self.data(".gnu_debugdata").ok()??, Vec::new());
+        lzma_rust2::XzReader::new(&*packed, false).take(LARGEST).read_to_end(&mut bytes).ok()?;
+        Elf::new(self.path(), crate::bytes::owned(bytes)).ok()
+    }
+
     fn has_debuginfo(&self) -> bool {
         self.has_section(".debug_info") || self.has_section(".debug_str")
     }
@@ -78,7 +87,9 @@ impl DebugFiles {
     /// The file with the symbols that were stripped from a program, with or without DWARF. No server
     /// is asked for it.
     pub fn symbols_of(&self, program: &Elf) -> Option<Elf> {
-        self.find_here(&self.wanted_by(program).ok()?, Elf::has_symbol_table, &mut Vec::new())
+        let installed =
+            self.find_here(&self.wanted_by(program).ok()?, Elf::has_symbol_table, &mut Vec::new());
+        installed.or_else(|| program.mini_debuginfo())
     }
 
     /// The file that `dwz` moved the shared part of this debuginfo to, if it did.

@@ -186,6 +186,12 @@ intrinsics! {
     UserAddresses = "__user_addresses"(Long) -> Bytes, Context, Kernel;
     /// The [`Place`](crate::stacks::Place) of an address of the current process; 0 in userspace.
     UserPlace = "__user_place"(Long) -> Long, Reads, Anywhere;
+    /// The task of the next thread after one, or of the first after 0.
+    NextTask = "__next_task"(Long) -> Long, Writes, User;
+    /// `(task, user)`: the stack of a thread that is not running.
+    WaitingStack = "__waiting_stack"(Long, Long) -> Bytes, Writes, User;
+    /// `(title, unit)`: what the folded stacks of the output are.
+    DescribeProfile = "__describe_profile"(String, String) -> Nothing, Output, User;
     /// `(stack, n)`: the nth word of a captured stack; 0 outside it.
     StackWord = "__stack_word"(Bytes, Long) -> Long, Pure, Anywhere;
     /// `(address, after_call)`: the kernel's own `name+0x5/0x310 [module]`, or the address.
@@ -248,6 +254,8 @@ intrinsics! {
     SiteText = "__site_text"(Fixed) -> String, Context, Compiler;
     /// [`Limits::max_string`](crate::Limits).
     MaxString = "__max_string"() -> Long, Pure, Compiler;
+    /// The id of the cgroup of [`Confinement`](crate::Confinement), or 0.
+    Cgroup = "__cgroup"() -> Long, Pure, Compiler;
     /// [`Limits::max_backtrace`](crate::Limits).
     MaxBacktrace = "__max_backtrace"() -> Long, Pure, Compiler;
     /// `Exit`, and the end of this run of the handler. No `try` catches it. The compiler leaves it only

@@ -185,6 +185,8 @@ pub struct Confinement {
     pub without_children: bool,
     /// The folder of the cgroup that the script's kernel handlers run in.
     pub cgroup: Option<std::path::PathBuf>,
+    /// The kernel's number for it, or 0.
+    pub cgroup_id: u64,
     /// The processes that are in it at the start.
     pub members: Vec<u32>,
 }
@@ -258,6 +260,12 @@ impl Module {
     pub fn insts_from<'a>(&'a self, function: &'a Function) -> impl Iterator<Item = &'a Inst> {
         let called = self.reachable(function.callees()).into_iter();
         function.insts().chain(called.flat_map(|id| self[id].insts()))
+    }
+
+    /// Whether any of its functions has the intrinsic.
+    pub fn uses(&self, intrinsic: crate::Intrinsic) -> bool {
+        let mut insts = self.functions.iter().flat_map(|function| function.insts());
+        insts.any(|inst| inst.op == crate::Op::Intrinsic(intrinsic))
     }
 
     /// The lock that a global has, if it has one.

@@ -208,6 +208,10 @@ pub enum MapRole {
     UnwindTables,
     /// The keys of files that a handler met and found no unwind table for.
     WantedFiles,
+    /// A ring of [`Detail`](crate::stacks::Detail) records.
+    StackDetails,
+    /// The ids of the Python code that has been described there.
+    DescribedCode,
     /// The cgroup of [`Confinement`](crate::Confinement), which the runtime fills in.
     Cgroup,
     /// Each CPU's [`Module::counters`], which the runtime opens. `entries` is for each possible CPU.
@@ -230,6 +234,8 @@ impl MapRole {
             MapRole::Dispatch(table) => format!("dispatch({table})"),
             MapRole::UnwindTables => "unwindtables".into(),
             MapRole::WantedFiles => "wantedfiles".into(),
+            MapRole::StackDetails => "details".into(),
+            MapRole::DescribedCode => "described".into(),
             MapRole::Cgroup => "cgroup".into(),
             MapRole::Counters => "counters".into(),
         }

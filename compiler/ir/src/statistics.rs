@@ -46,12 +46,18 @@ pub enum Histogram {
     Log,
     /// Bucket 0 holds what is below `start`, the next `steps` one `step` each, and the last the rest.
     Linear { start: i64, step: i64, steps: u32 },
+    /// For percentiles. The middle bucket holds 0, and those around it the magnitudes up to 63 each.
+    /// From there on, each power of two has 32.
+    Fine,
 }
 
 impl Histogram {
+    pub const FINE_MIDDLE: usize = 1888;
+
     pub fn buckets(self) -> usize {
         match self {
             Histogram::Log => 128,
+            Histogram::Fine => 2 * Histogram::FINE_MIDDLE,
             Histogram::Linear { steps, .. } => steps as usize + 2,
         }
     }
@@ -61,6 +67,11 @@ impl Histogram {
             Histogram::Log => {
                 let bits = (u64::BITS - value.unsigned_abs().leading_zeros()) as usize;
                 if value < 0 { 64 - bits } else { 64 + bits }
+            }
+            Histogram::Fine => {
+                let shift = (value.unsigned_abs() | 32).ilog2() as usize - 5;
+                let nth = 32 * shift + (value.unsigned_abs() >> shift) as usize;
+                if value < 0 { Histogram::FINE_MIDDLE - nth } else { Histogram::FINE_MIDDLE + nth }
             }
             Histogram::Linear { start, .. } if value < start => 0,
             Histogram::Linear { start, step, steps } => {

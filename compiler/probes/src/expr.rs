@@ -42,7 +42,7 @@ pub enum Part {
     Literal(String),
     Number(Conversion, Expr),
     /// The C string at an address, cut to so many bytes.
-    String(Space, Expr, u32),
+    String(Space, Expr, Expr),
     /// A number by the first of these names that it has, if any.
     Name(Expr, std::rc::Rc<[(String, i64)]>),
 }

@@ -20,6 +20,8 @@ pub struct Site {
     pub full_name: Option<Arc<str>>,
     /// `probemod()`.
     pub module: Arc<str>,
+    /// `.anywhere`: it fires outside the cgroup of `--cgroup` too.
+    pub is_anywhere: bool,
     /// Picks the processes that it is for.
     pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) tracking: Option<Arc<CallTracking>>,
@@ -137,6 +139,7 @@ impl Site {
             function,
             module,
             full_name: None,
+            is_anywhere: false,
             guard: None,
             tracking: None,
             scope: VariableSource::Empty,

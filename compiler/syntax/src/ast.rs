@@ -251,7 +251,7 @@ pub enum ExprKind {
         histogram: Box<Histogram>,
         index: Box<Expr>,
     },
-    /// `@perf`, `@kderef`, `@uderef`, `@kregister`, `@uregister` or `@probewrite`, named
+    /// `@percentile`, `@perf`, `@kderef`, `@uderef`, `@kregister`, `@uregister` or `@probewrite`, named
     /// without the `@`. The number of arguments has been checked.
     Operator {
         name: Name,

@@ -14,6 +14,7 @@ pub const NAMES: &[&str] = &[
     "max",
     "avg",
     "variance",
+    "percentile",
     "hist_log",
     "hist_linear",
     "cast",
@@ -49,6 +50,7 @@ fn extractor(name: &str) -> Option<Extractor> {
 fn parameters(name: &str) -> (&'static [&'static str], usize) {
     match name {
         "variance" => (&["aggregate", "shift"], 1),
+        "percentile" => (&["aggregate", "part", "whole"], 2),
         "hist_linear" => (&["aggregate", "start", "stop", "step"], 4),
         "cast" => (&["pointer", "\"type\"", "\"module\""], 2),
         "var" => (&["\"name\"", "\"module\""], 1),
@@ -92,6 +94,10 @@ impl Builder {
         let histogram =
             |aggregate, shape| ExprKind::Histogram(Box::new(Histogram { aggregate, shape, span }));
         Ok(match &*name.text {
+            "percentile" => ExprKind::Operator {
+                name,
+                args: [aggregate(first)?].into_iter().chain(args).collect(),
+            },
             "hist_log" => histogram(aggregate(first)?, rtap_ir::Histogram::Log),
             "hist_linear" => histogram(aggregate(first)?, linear(&args)?),
             "cast" => cast(first)?,

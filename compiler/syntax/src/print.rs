@@ -182,7 +182,9 @@ impl Display for AssignOp {
 impl Display for Histogram {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.shape {
-            rtap_ir::Histogram::Log => write!(f, "@hist_log({})", self.aggregate),
+            rtap_ir::Histogram::Log | rtap_ir::Histogram::Fine => {
+                write!(f, "@hist_log({})", self.aggregate)
+            }
             rtap_ir::Histogram::Linear { start, step, steps } => {
                 let stop = start.wrapping_add(step.wrapping_mul(i64::from(steps) - 1));
                 write!(f, "@hist_linear({}, {start}, {stop}, {step})", self.aggregate)

@@ -147,7 +147,9 @@ impl Machine {
             let program = self.program(path)?;
             let fuller = || debug().or_else(|| self.debug.symbols_of(&program).map(Arc::new));
             let file = if program.has_symbol_table() { None } else { fuller() };
-            return Ok(file.unwrap_or(program).symbols().clone());
+            return Ok(
+                file.map_or_else(|| program.symbols().clone(), |file| program.symbols_with(&file))
+            );
         }
         // Mapping a file is much faster than having the kernel print its symbols.
         if let Some(debug) = debug() {

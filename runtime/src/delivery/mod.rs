@@ -20,7 +20,7 @@ use self::commands::Commands;
 pub(crate) use self::commands::SHELL;
 pub(crate) use self::outbox::Outbox;
 pub use self::reporter::{Progress, Reporter};
-pub use self::sink::{Sink, TextSink};
+pub use self::sink::{FrameKind, Profile, Sink, TextSink};
 use crate::Error;
 
 const SESSION_STACK: usize = 8 << 20;
@@ -36,6 +36,7 @@ enum Message {
     Command(Vec<u8>),
     AwaitCommands,
     SwitchFile,
+    Describe(Profile),
     /// The output is complete.
     Finish,
     /// The channel is closed once all that came before has been delivered.
@@ -95,6 +96,9 @@ fn receive(
                 if let Err(cause) = sinks.iter_mut().try_for_each(|sink| sink.switch_file()) {
                     _ = status.failure.set(cause);
                 }
+            }
+            Ok(Message::Describe(profile)) => {
+                sinks.iter_mut().for_each(|sink| sink.describe(&profile))
             }
             Ok(Message::Report(report)) => report(reporter),
             Ok(Message::Command(line)) => commands.add(line),

@@ -119,6 +119,10 @@ impl Outbox {
         self.post(Message::SwitchFile);
     }
 
+    pub fn describe(&mut self, profile: super::Profile) {
+        self.post(Message::Describe(profile));
+    }
+
     pub fn await_commands(&mut self) {
         self.post(Message::AwaitCommands);
     }

@@ -5,6 +5,24 @@ use std::time::Duration;
 
 use crate::Error;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameKind {
+    Native,
+    Kernel,
+    Python,
+    /// A compiler has made its code while the process ran.
+    Generated,
+}
+
+/// What is known of the folded stacks in the output.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// As the script has told them: a title, and the unit of the counts.
+    pub labels: Option<(String, String)>,
+    /// By the names of the frames that are not native.
+    pub kinds: std::collections::HashMap<String, FrameKind>,
+}
+
 /// Takes all of the script's output. It may block.
 pub trait Sink {
     /// The next piece, which may end anywhere. `BrokenPipe` says that this sink wants no more.
@@ -14,6 +32,9 @@ pub trait Sink {
     fn switch_file(&mut self) -> io::Result<()> {
         Ok(())
     }
+
+    /// It comes once, before [`Sink::finish`].
+    fn describe(&mut self, _profile: &Profile) {}
 
     /// The output is complete.
     fn finish(&mut self) -> Result<(), Error> {

@@ -75,7 +75,7 @@ mod tests {
         let mut counts = vec![0; histogram.buckets()];
         samples.iter().for_each(|&sample| counts[histogram.bucket_of(sample)] += 1);
         let table = match histogram {
-            Histogram::Log => super::table(&counts, 0, 0, &Default::default()),
+            Histogram::Log | Histogram::Fine => super::table(&counts, 0, 0, &Default::default()),
             Histogram::Linear { start, step, .. } => {
                 super::table(&counts, start, step, &Default::default())
             }

@@ -179,6 +179,19 @@ impl<'a> Interpreter<'a> {
 
             UserPlace => Datum::Long(0),
             StackWord => Datum::Long(stacks::word(bytes(0), long(1))),
+            NextTask => {
+                let cgroup = self.program.module.confinement.cgroup.as_deref();
+                Datum::Long(host.stacks.next_task(long(0) as u64, cgroup).map_err(here)? as i64)
+            }
+            WaitingStack => {
+                Datum::uncut(host.stacks.waiting(long(0) as u64, long(1) != 0).map_err(here)?)
+            }
+            DescribeProfile => {
+                let [title, unit] =
+                    [0, 1].map(|nth| String::from_utf8_lossy(bytes(nth)).into_owned());
+                host.stacks.profile.labels = Some((title, unit));
+                return Ok(());
+            }
             StackText => Datum::uncut(host.stacks.stack_text(bytes(0), long(1))),
             KernelSymbols => Datum::uncut(host.stacks.kernel_symbols(bytes(0), long(1))),
             UserSymbols => Datum::uncut(host.stacks.user_symbols(bytes(0), long(1), long(2))),
@@ -230,8 +243,8 @@ impl<'a> Interpreter<'a> {
             | TaskStack | UserStack | UserAddresses | Lose | Exited | IsConfined | Prefault
             | MissReturns | KernelName | ReadCounter | CountError => return Err(misplaced(inst)),
             // The compiler replaces these.
-            ProbeKind | SiteText | MaxString | MaxBacktrace | SiteId | SiteFrame | SiteShift
-            | Spend | Expect | Refuse => {
+            ProbeKind | SiteText | MaxString | MaxBacktrace | Cgroup | SiteId | SiteFrame
+            | SiteShift | Spend | Expect | Refuse => {
                 return Err(misplaced(inst));
             }
         };

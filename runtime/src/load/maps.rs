@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::Control;
 use super::heap::{Heap, Lanes, chunk_spec};
 use crate::machine::obstacles;
-use crate::stacks::UnwindMaps;
+use crate::stacks::{TableMaps, UnwindMaps};
 use crate::sys::map::{Map, MapSpec, possible_cpus};
 use crate::sys::process;
 use crate::{Error, LARGEST_RING};
@@ -96,13 +96,19 @@ impl Maps {
     }
 
     /// The maps that the unwinder needs filled, if a handler has one.
-    pub fn for_unwinding(&self) -> Option<io::Result<UnwindMaps>> {
-        let (tables, wanted) = (self.get(MapRole::UnwindTables)?, self.get(MapRole::WantedFiles)?);
-        Some(
-            tables
-                .try_clone()
-                .and_then(|tables| Ok(UnwindMaps { tables, wanted: wanted.try_clone()? })),
-        )
+    pub fn for_unwinding(&self) -> Result<Option<UnwindMaps>, Error> {
+        let share = |role| {
+            let shared = self.get(role).map(Map::try_clone).transpose();
+            shared.map_err(|cause| Error::cannot("prepare for user backtraces", &cause))
+        };
+        let (described, details) =
+            (share(MapRole::DescribedCode)?, super::Ring::open(self, MapRole::StackDetails)?);
+        let both = share(MapRole::UnwindTables)?.zip(share(MapRole::WantedFiles)?);
+        Ok(both.map(|(tables, wanted)| UnwindMaps {
+            tables: TableMaps { tables, wanted },
+            described,
+            details,
+        }))
     }
 
     /// By [`MapId`](rtap_ir::MapId).
@@ -142,6 +148,7 @@ fn create(map: &BpfMap, ring_size: u32) -> io::Result<Map> {
             (spec.entries, spec.flags) = (possible_cpus()? as u32, BPF_F_MMAPABLE)
         }
         (MapRole::Growth, _) => spec.entries = rustix::param::page_size() as u32,
+        (MapRole::StackDetails, _) => spec.entries = rtap_ir::stacks::DETAILS_BYTES,
         (MapRole::Scratch | MapRole::Counters, _) => spec.entries *= possible_cpus()? as u32,
         (_, MapKind::Ring) => (spec.key_size, spec.value_size, spec.entries) = (0, 0, ring_size),
         (_, MapKind::Hash { preallocated: false, .. }) => spec.flags = BPF_F_NO_PREALLOC,

@@ -5,7 +5,9 @@ mod memory;
 pub(crate) mod obstacles;
 mod pids;
 pub(crate) mod snippet;
+mod threads;
 pub(crate) mod types;
 
 pub(crate) use memory::{KernelMemory, current_task};
-pub(crate) use pids::Pids;
+pub(crate) use pids::{Pids, local_pid};
+pub(crate) use threads::{Inspector, Thread, thread_ids};

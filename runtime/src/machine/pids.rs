@@ -2,17 +2,12 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use rtap_asm::Reg::R0;
-use rtap_asm::Size::U64;
-use rtap_asm::{Cond, Helper};
-use rtap_images::Btf;
-use rtap_ir::{Intrinsic, Op, Program};
+use rtap_asm::Helper;
+use rtap_ir::{Intrinsic, Program};
 
 use super::memory::ask;
-use super::snippet::{self, ARGUMENTS, BUFFER, Snippet};
-use super::{KernelMemory, types};
+use super::threads::{Inspector, numbered_in};
 use crate::Error;
-use crate::datum::first_word;
 
 /// The inode that the kernel gives the initial pid namespace.
 const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
@@ -31,12 +26,9 @@ impl Pids {
     pub fn find(program: &Program, target: Option<u32>) -> Result<Pids, Error> {
         let local =
             Pids { own: std::process::id(), target: target.unwrap_or(0), is_foreign: false };
-        let mut insts = program.module.functions.iter().flat_map(|function| function.insts());
-        let sees_kernel = !program.object.programs.is_empty()
-            || insts.any(|inst| inst.op == Op::Intrinsic(Intrinsic::ReadKernel));
-        let initial = std::fs::metadata("/proc/self/ns/pid")
-            .is_ok_and(|namespace| namespace.ino() == INITIAL_NAMESPACE);
-        if initial || !sees_kernel {
+        let sees_kernel =
+            !program.object.programs.is_empty() || program.module.uses(Intrinsic::ReadKernel);
+        if !sees_kernel || is_in_initial_namespace() {
             return Ok(local);
         }
         let own = (ask(Helper::GetCurrentPidTgid)? >> 32) as u32;
@@ -49,28 +41,20 @@ impl Pids {
     }
 }
 
-fn translate(pid: u32) -> Result<u32, Error> {
-    let types = types::of_kernel()?;
-    let offset = types.offset_of("task_struct.tgid");
-    let offset = offset.ok_or_else(|| Error::error("the kernel's BTF lacks task_struct.tgid"))?;
-    let task = task_of(pid, &types)?;
-    let tgid = KernelMemory::new(4).bytes(task.wrapping_add(offset.into()), 4)?;
-    let tgid = tgid.ok_or_else(|| Error::error(format!("there is no process {pid}")))?;
-    Ok(first_word(&tgid) as u32)
+fn is_in_initial_namespace() -> bool {
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == INITIAL_NAMESPACE)
 }
 
-/// The address of a process's `task_struct`, or 0.
-fn task_of(pid: u32, types: &Btf) -> Result<u64, Error> {
-    let iterator = types::function_id(types, "bpf_iter_task")?;
-    // The iterator calls once more at its end, without a task.
-    let code = snippet::assemble(|asm, _| {
-        let last = asm.label();
-        asm.load(U64, R0, ARGUMENTS, 8);
-        asm.branch(Cond::Eq, R0, 0, last);
-        asm.store(U64, BUFFER, 0, R0);
-        asm.bind(last);
-    });
-    let find = || Snippet::load_iterator(&code, iterator, 8)?.iterate(pid);
-    let action = format_args!("find process {pid} outside its pid namespace");
-    Ok(first_word(&find().map_err(|cause| Error::cannot(action, &cause))?))
+fn translate(pid: u32) -> Result<u32, Error> {
+    let thread = Inspector::load(0)?.thread(pid);
+    thread.map(|it| it.process()).ok_or_else(|| Error::error(format!("there is no process {pid}")))
+}
+
+/// The number in rtap's namespace of a pid that a handler has seen.
+pub(crate) fn local_pid(seen: u32) -> Option<u32> {
+    if is_in_initial_namespace() {
+        return Some(seen);
+    }
+    let inspector = Inspector::load(0).ok()?;
+    numbered_in("/proc").find(|&pid| inspector.thread(pid).is_some_and(|it| it.process() == seen))
 }

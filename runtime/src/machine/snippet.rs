@@ -79,6 +79,10 @@ impl Snippet {
         self.buffer()
     }
 
+    pub fn clear(&self) -> io::Result<()> {
+        self.set_buffer(&vec![0; self.buffer.value_size()])
+    }
+
     pub fn set_buffer(&self, bytes: &[u8]) -> io::Result<()> {
         self.buffer.update(&[0; 4], bytes)
     }

@@ -75,7 +75,7 @@ fn describe(loss: Loss, count: u64) -> (String, &'static str) {
         ),
         Loss::Unfinished => (
             format!("{count} handler runs were cut off by the kernel's loop limit"),
-            "give `foreach` a limit, or walk the array in a timer",
+            "give `foreach` a limit, or do the work in a timer; MAXACTION cannot give one loop over 8,388,608 turns",
         ),
     }
 }

@@ -62,8 +62,8 @@ pub(crate) fn run(
     let control = maps.as_ref().map(|maps| &maps.control);
     let name = extras.name.clone().unwrap_or_else(|| format!("rtap_{}", std::process::id()));
     let mut host = Host::new(pids, task, control, &program.module.limits, name);
-    (maps.as_ref().and_then(Maps::for_unwinding).transpose())
-        .and_then(|unwind_maps| host.stacks.follow(program, unwind_maps, target))
+    let unwind_maps = maps.as_ref().map(Maps::for_unwinding).transpose()?.flatten();
+    (host.stacks.follow(program, unwind_maps, target, pids.target))
         .map_err(|cause| Error::cannot("prepare for user backtraces", &cause))?;
     let kernel = maps.as_ref().zip(attached.as_ref()).map(|(maps, (it, _))| Kernel::new(maps, it));
     let globals = Globals::new(&program.module, kernel.transpose()?);
@@ -106,8 +106,12 @@ pub(crate) fn run(
     }
     let failure = command.as_mut().and_then(HeldCommand::failure);
     let failure = failure.filter(|_| !signals::received());
-    command.iter_mut().for_each(HeldCommand::terminate);
+    // The script may ask where the command is stuck.
+    let (now, later) =
+        if script.looks_at_threads() { (None, command.as_mut()) } else { (command.as_mut(), None) };
+    now.map(HeldCommand::terminate);
     script.end();
+    later.map(HeldCommand::terminate);
     let result = script.conclude(&missed_while_live, failure);
     script.outbox().finished();
     if let Some((_, links)) = attached {

@@ -49,6 +49,10 @@ impl<'a> Script<'a> {
         }
     }
 
+    pub fn looks_at_threads(&self) -> bool {
+        self.program.module.uses(rtap_ir::Intrinsic::WaitingStack)
+    }
+
     pub fn outbox(&mut self) -> &mut Outbox {
         &mut self.interpreter.outbox
     }
@@ -289,7 +293,8 @@ impl<'a> Script<'a> {
         if reader_left && self.fatal.is_none() {
             return outcome(failed);
         }
-        host.stacks.shortcomings().for_each(|shortcoming| outbox.loss(shortcoming));
+        host.stacks.shortcomings().into_iter().for_each(|shortcoming| outbox.loss(shortcoming));
+        outbox.describe(host.stacks.take_profile());
         command_failure.as_ref().inspect(|failure| outbox.error(failure));
         let unreported = if self.program.suppress_errors { self.errors } else { 0 };
         losses::report(self.program, self.control, missed, unreported, outbox);

@@ -7,7 +7,11 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use rtap_images::{AddressNames, DebugFiles, Elf, Mapping, Segment, bytes};
+use rtap_images::{AddressNames, DebugFiles, Elf, Mapping, ProgramCode, Segment, bytes};
+use rtap_ir::stacks::{Rule, Step};
+
+use super::python::Interpreter;
+use super::unwind::{self, UnwindRow};
 
 /// What a [`FileKey`](rtap_ir::stacks::FileKey) is made from.
 pub type FileIdentity = [u32; 4];
@@ -56,6 +60,10 @@ pub struct Binary {
     contents: Contents,
     segments: OnceLock<Vec<Segment>>,
     names: OnceLock<AddressNames>,
+    code: OnceLock<Option<ProgramCode>>,
+    python: OnceLock<Option<Interpreter>>,
+    /// Its unwind table, once a stack has been unwound through it in userspace.
+    pub rows: OnceLock<Vec<UnwindRow>>,
 }
 
 impl Binary {
@@ -68,7 +76,8 @@ impl Binary {
     }
 
     fn holding(path: PathBuf, contents: Contents) -> Binary {
-        Binary { path, contents, segments: OnceLock::new(), names: OnceLock::new() }
+        let (segments, names, code, python, rows) = Default::default();
+        Binary { path, contents, segments, names, code, python, rows }
     }
 
     /// The vDSO, which is the same in every 64-bit process.
@@ -118,6 +127,26 @@ impl Binary {
     pub fn size_in_memory(&self) -> u64 {
         let ends = self.segments().first().zip(self.segments().last());
         ends.map_or(0, |(first, last)| (last.address + last.size).saturating_sub(first.address))
+    }
+
+    /// Where the function around an address starts, by the unwind information.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let read = |elf: Arc<Elf>| ProgramCode::new(elf.clone(), elf.symbols().clone());
+        Some(self.code.get_or_init(|| self.elf().map(read)).as_ref()?.extent(address)?.start)
+    }
+
+    pub fn python(&self) -> Option<Interpreter> {
+        *self.python.get_or_init(|| Interpreter::of(&*self.elf()?))
+    }
+
+    /// Code in a file that is not ELF was written at run time.
+    pub fn read_rows(&self) -> Vec<UnwindRow> {
+        self.elf().map_or(vec![(0, Rule::bare(Step::FramePointer))], |elf| unwind::rows(&elf))
+    }
+
+    pub fn rule_at(&self, offset: u32) -> Rule {
+        let rows = self.rows.get_or_init(|| self.read_rows());
+        rows[rows.partition_point(|row| row.0 <= offset).saturating_sub(1)].1
     }
 
     pub fn names(&self, debug: &DebugFiles) -> &AddressNames {

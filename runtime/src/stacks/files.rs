@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rtap_images::{DynamicLinker, Elf, Mapping, Root};
-use rtap_ir::stacks::{FileKey, MAX_NODES, Place, Rule, Step};
+use rtap_ir::stacks::{FileKey, MAX_NODES, MAX_WANTED, NODE_ROWS, Place, Rule, Step, python};
 use rustc_hash::FxHashMap;
 
 use super::binary::{self, Binary, FileIdentity};
@@ -26,7 +26,7 @@ const MAX_MAPPINGS: usize = 4096;
 const LARGE: u64 = 1 << 20;
 
 /// The maps with the roles `UnwindTables` and `WantedFiles`.
-pub struct UnwindMaps {
+pub struct TableMaps {
     pub tables: Map,
     pub wanted: Map,
 }
@@ -55,7 +55,9 @@ enum TableState {
     Nodes(u32),
 }
 
+#[derive(Clone)]
 struct SeenMapping {
+    pid: u32,
     start: u64,
     end: u64,
     offset: u64,
@@ -63,7 +65,9 @@ struct SeenMapping {
 }
 
 pub struct Files {
-    maps: Option<UnwindMaps>,
+    maps: Option<TableMaps>,
+    /// Those that have no table to be had. The kernel has one that says so, and asks no more.
+    hopeless: VecDeque<FileKey>,
     target: Option<u32>,
     linker: DynamicLinker,
     layers: Layers,
@@ -80,9 +84,10 @@ fn node_key(file: FileKey, node: u32) -> [u8; 8] {
 }
 
 impl Files {
-    pub fn new(maps: Option<UnwindMaps>, target: Option<u32>) -> Files {
+    pub fn new(maps: Option<TableMaps>, target: Option<u32>) -> Files {
         let mut files = Files {
             maps,
+            hopeless: VecDeque::new(),
             target,
             linker: prediction::linker_of(target),
             layers: Layers::default(),
@@ -119,8 +124,8 @@ impl Files {
         Some(entry)
     }
 
-    pub fn add_mapping(&mut self, mapping: &Mapping, load: Preload) {
-        // A wrong way does no harm, as the kernel looks for a file by its identity.
+    /// A wrong way to the file does no harm, as the kernel looks for it by its identity.
+    fn learn(&mut self, mapping: &Mapping) -> Option<SeenMapping> {
         let key = match mapping.is_vdso() {
             true => Some(FileKey::VDSO),
             false => mapping
@@ -128,13 +133,29 @@ impl Files {
                 .iter()
                 .find_map(|way| self.add(way, &mapping.path, &mapping.in_its_root())),
         };
-        let Some(key) = key else { return };
+        let Mapping { pid, range, offset, .. } = mapping;
+        Some(SeenMapping {
+            pid: *pid,
+            start: range.start,
+            end: range.end,
+            offset: *offset,
+            key: key?,
+        })
+    }
+
+    /// What a process has mapped, or had if it has gone.
+    pub fn process(&mut self, pid: u32) -> ProcessFiles<'_> {
+        let seen = self.of_target.iter().chain(&self.of_others).filter(|seen| seen.pid == pid);
+        ProcessFiles { live: Mapping::of_process(pid), seen: seen.cloned().collect(), files: self }
+    }
+
+    pub fn add_mapping(&mut self, mapping: &Mapping, load: Preload) {
+        let Some(seen) = self.learn(mapping) else { return };
         let ours = Some(mapping.pid) == self.target;
-        self.load(key, if ours { Preload::Always } else { load });
+        self.load(seen.key, if ours { Preload::Always } else { load });
         let list = if ours { &mut self.of_target } else { &mut self.of_others };
         list.truncate(MAX_MAPPINGS - 1);
-        let Mapping { range, offset, .. } = mapping;
-        list.push_front(SeenMapping { start: range.start, end: range.end, offset: *offset, key });
+        list.push_front(seen);
     }
 
     pub fn add_named_by(&mut self, pid: u32) {
@@ -221,17 +242,17 @@ impl Files {
         ) {
             return None;
         }
-        let rows = binary.elf().as_deref().map(|elf| match (unwind::cost(elf) < LARGE, load) {
-            (true, _) => Some(unwind::rows(elf)),
-            (false, Preload::Always) => Some(process::at_normal_priority(|| unwind::rows(elf))),
-            (false, Preload::IfSmall) => None,
-        });
-        // Code in a file that is not ELF was written at run time.
-        let Some(rows) = rows.unwrap_or_else(|| Some(vec![(0, Rule::bare(Step::FramePointer))]))
-        else {
-            entry.table = TableState::Large;
-            return None;
+        let is_large = binary.elf().is_some_and(|elf| unwind::cost(&elf) >= LARGE);
+        let rows = match (binary.rows.get(), is_large, load) {
+            (Some(rows), ..) => rows.clone(),
+            (_, false, _) => binary.read_rows(),
+            (_, true, Preload::Always) => process::at_normal_priority(|| binary.read_rows()),
+            (_, true, Preload::IfSmall) => {
+                entry.table = TableState::Large;
+                return None;
+            }
         };
+        self.hopeless.retain(|&other| other != key);
         let nodes = unwind::nodes(rows);
         let count = nodes.len() as u32;
         while self.nodes + count > MAX_NODES {
@@ -241,6 +262,11 @@ impl Files {
         self.nodes += count;
         // The root goes last, so that a handler sees all of a table or none.
         let tables = &self.maps.as_ref()?.tables;
+        if let Some(interpreter) = binary.python() {
+            let mut node = interpreter.layout.0.map(i64::to_ne_bytes).concat();
+            node.resize(NODE_ROWS as usize * 8, 0);
+            store(tables, node_key(key, python::LAYOUT_NODE), &node);
+        }
         if !(0..count).rev().all(|n| store(tables, node_key(key, n), &nodes[n as usize])) {
             self.unload(key);
         }
@@ -251,8 +277,29 @@ impl Files {
         let (Some(entry), Some(maps)) = (self.entries.get_mut(&key), &self.maps) else { return };
         if let TableState::Nodes(count) = std::mem::replace(&mut entry.table, TableState::Absent) {
             self.nodes -= count;
-            (0..count).for_each(|n| drop(maps.tables.delete(&node_key(key, n))));
+            (0..count)
+                .chain([python::LAYOUT_NODE])
+                .for_each(|n| drop(maps.tables.delete(&node_key(key, n))));
         }
+    }
+
+    /// Unless the file has a table now, stacks will end in it.
+    pub fn give_up(&mut self, key: FileKey) {
+        let has_table =
+            self.entries.get(&key).is_some_and(|it| matches!(it.table, TableState::Nodes(_)));
+        let Some(maps) = self.maps.as_ref().filter(|_| !has_table && !self.hopeless.contains(&key))
+        else {
+            return;
+        };
+        if self.hopeless.len() >= MAX_WANTED as usize {
+            self.hopeless.pop_front().map(|oldest| maps.tables.delete(&node_key(oldest, 0)));
+        }
+        self.hopeless.push_back(key);
+        store(
+            &maps.tables,
+            node_key(key, 0),
+            &unwind::nodes(vec![(0, Rule::bare(Step::Unsupported))])[0],
+        );
     }
 
     /// The files that handlers have missed since the last call.
@@ -291,6 +338,31 @@ impl Files {
             let first = places.next()?;
             first.filter(|_| places.all(|other| other == first))
         })
+    }
+}
+
+pub struct ProcessFiles<'a> {
+    files: &'a mut Files,
+    live: Vec<Mapping>,
+    /// The newest first.
+    seen: Vec<SeenMapping>,
+}
+
+impl ProcessFiles<'_> {
+    /// The place of an address, and how to unwind from there. What lies in no file was made at run time.
+    pub fn locate(&mut self, address: u64) -> Option<(Place, Rule)> {
+        let live = self.live.iter().find(|it| it.range.contains(&address));
+        let earlier = || self.seen.iter().find(|it| (it.start..it.end).contains(&address)).cloned();
+        let Some(seen) = live.and_then(|it| self.files.learn(it)).or_else(earlier) else {
+            let is_plausible = live.is_none()
+                && !self.live.is_empty()
+                && (1..1 << 56).contains(&(address >> 12 << 12));
+            return is_plausible.then(|| (Place(address), Rule::bare(Step::FramePointer)));
+        };
+        let offset = u32::try_from(address - seen.start + seen.offset)
+            .ok()
+            .filter(|it| (it + 1) >> Place::OFFSET_BITS == 0)?;
+        Some((Place::new(seen.key, offset), self.files.binary(seen.key)?.rule_at(offset)))
     }
 }
 

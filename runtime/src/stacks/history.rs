@@ -34,7 +34,7 @@ impl AddressHistory {
 const MIN_LIFE: Duration = Duration::from_secs(10);
 
 /// A map that keeps the last `N` keys and those of the last [`MIN_LIFE`], and forgets older ones.
-struct Recent<K, V, const N: usize> {
+pub struct Recent<K, V, const N: usize> {
     young: FxHashMap<K, V>,
     old: FxHashMap<K, V>,
     turned: Option<Instant>,
@@ -47,11 +47,11 @@ impl<K, V, const N: usize> Default for Recent<K, V, N> {
 }
 
 impl<K: Hash + Eq, V, const N: usize> Recent<K, V, N> {
-    fn get(&self, key: &K) -> Option<&V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
         self.young.get(key).or_else(|| self.old.get(key))
     }
 
-    fn insert(&mut self, key: K, value: V) {
+    pub fn insert(&mut self, key: K, value: V) {
         if self.young.len() >= N && self.turned.is_none_or(|at| at.elapsed() >= MIN_LIFE) {
             self.turned = Some(Instant::now());
             std::mem::swap(&mut self.young, &mut self.old);

@@ -1,9 +1,9 @@
-//! Source files and lines, from DWARF.
+//! Source files, lines and inlined functions, from DWARF.
 
 use addr2line::Context;
 use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rtap_images::bytes::{self, Bytes};
-use rtap_images::{DebugFiles, Elf, KernelFiles};
+use rtap_images::{DebugFiles, Elf, KernelFiles, Spelling, demangle};
 use rtap_ir::stacks::FileKey;
 use rustc_hash::FxHashMap;
 
@@ -41,11 +41,36 @@ impl SourceLines {
         address: u64,
         debug: &DebugFiles,
     ) -> Option<(String, u32)> {
+        self.tables(key, binary, debug)?.locate(address)
+    }
+
+    /// The functions that are inlined at an address, innermost first.
+    pub fn inlined(
+        &mut self,
+        key: FileKey,
+        binary: &Binary,
+        address: u64,
+        debug: &DebugFiles,
+    ) -> Option<Vec<String>> {
+        self.tables(key, binary, debug)?.with_dependent(|_, index| {
+            let (mut frames, mut names) =
+                (index.find_frames(address).skip_all_loads().ok()?, Vec::new());
+            while let Some(frame) = frames.next().ok()? {
+                let name = frame.function?.raw_name().ok()?.into_owned();
+                names.push(demangle(&name, Spelling::Source).unwrap_or(name));
+            }
+            // GCC may split a function, and inline the second part back into the first.
+            names.dedup();
+            names.pop().map(|_| names)
+        })
+    }
+
+    fn tables(&mut self, key: FileKey, binary: &Binary, debug: &DebugFiles) -> Option<&LineTables> {
         if self.binaries.len() >= MAX_OPEN && !self.binaries.contains_key(&key) {
             self.binaries.clear();
         }
         let read = || LineTables::read(&*debug.of_program(&binary.elf()?).ok()?, debug);
-        self.binaries.entry(key).or_insert_with(read).as_ref()?.locate(address)
+        self.binaries.entry(key).or_insert_with(read).as_ref()
     }
 
     pub fn in_kernel(

@@ -4,37 +4,54 @@
 
 mod architecture;
 mod binary;
+mod details;
 mod feed;
 mod files;
 mod history;
+mod jit;
 mod kernel;
 mod layers;
 mod lines;
 mod prediction;
+mod python;
 mod recent;
 mod style;
 #[cfg(test)]
 mod tests;
 mod unwind;
+mod user;
+mod waiting;
+mod walk;
 mod watcher;
 
+use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
-use rtap_images::{DebugFiles, Spelling};
+use rtap_images::DebugFiles;
 use rtap_ir::stacks::{self, HEADER_WORDS, Place, Style};
-use rtap_ir::{Intrinsic, Limits, Op, Program};
+use rtap_ir::{Intrinsic, Limits, Program};
 
 use architecture::HOST;
 use history::AddressHistory;
 use kernel::KernelSymbols;
 use lines::SourceLines;
 use recent::RecentTexts;
-use style::{FrameModule, FrameSymbol, NamedFrame};
+use style::NamedFrame;
+use user::UserStack;
+use waiting::Threads;
 use watcher::Watcher;
 
 pub use feed::Feed;
-pub use files::UnwindMaps;
+pub use files::TableMaps;
+pub use watcher::UnwindMaps;
+
+use crate::Error;
+use crate::delivery::{FrameKind, Profile};
+
+/// The most names whose kinds are kept.
+const MOST_KINDS: usize = 200_000;
 
 /// The nth word of a captured stack; 0 outside it.
 pub fn word(stack: &[u8], n: i64) -> i64 {
@@ -51,6 +68,10 @@ pub struct Stacks {
     /// Kept only if the script names addresses that it has as numbers or text.
     history: Option<AddressHistory>,
     recent: RecentTexts,
+    threads: Option<Threads>,
+    /// As handlers see it; 0 if there is none.
+    target: u32,
+    pub profile: Profile,
 }
 
 impl Stacks {
@@ -64,6 +85,9 @@ impl Stacks {
             watcher: None,
             history: None,
             recent: RecentTexts::default(),
+            threads: None,
+            target: 0,
+            profile: Profile::default(),
         }
     }
 
@@ -74,25 +98,57 @@ impl Stacks {
         program: &Program,
         maps: Option<UnwindMaps>,
         target: Option<u32>,
+        seen_target: u32,
     ) -> io::Result<()> {
-        let mut insts = program.module.functions.iter().flat_map(|function| function.insts());
-        if insts.any(|inst| inst.op == Op::Intrinsic(Intrinsic::UserSymbols)) {
-            self.history = Some(AddressHistory::default());
-        }
-        if maps.is_some() || self.history.is_some() {
+        self.target = seen_target;
+        self.history = program.module.uses(Intrinsic::UserSymbols).then(AddressHistory::default);
+        if maps.is_some() || self.history.is_some() || program.module.uses(Intrinsic::WaitingStack)
+        {
             self.watcher = Some(Watcher::start(program, maps, target)?);
         }
         Ok(())
     }
 
-    /// What was missing from names and stacks, for want of privilege.
-    pub fn shortcomings(&self) -> impl Iterator<Item = &'static str> {
+    /// What was missing from names and stacks, and how to have it.
+    pub fn shortcomings(&self) -> BTreeSet<&'static str> {
         let hidden = "kernel addresses have no names, because the kernel hides its symbols: \
             run as root or with CAP_SYSLOG, and keep kernel.kptr_restrict below 2";
         let late = "user backtraces may be cut short in new programs and libraries, because perf \
             events are not allowed: run as root, or set kernel.perf_event_paranoid to 2";
         let is_late = self.watcher.as_ref().is_some_and(|watcher| watcher.is_late);
-        self.kernel.are_hidden().then_some(hidden).into_iter().chain(is_late.then_some(late))
+        let mut all: BTreeSet<_> = self
+            .kernel
+            .are_hidden()
+            .then_some(hidden)
+            .into_iter()
+            .chain(is_late.then_some(late))
+            .collect();
+        self.watcher.iter().for_each(|watcher| all.extend(watcher.findings().details.advice()));
+        all
+    }
+
+    pub fn take_profile(&mut self) -> Profile {
+        std::mem::take(&mut self.profile)
+    }
+
+    fn threads(threads: &mut Option<Threads>, max_frames: usize) -> Result<&mut Threads, Error> {
+        let known = threads.take().map_or_else(|| Threads::new(max_frames), Ok)?;
+        Ok(threads.insert(known))
+    }
+
+    /// `Intrinsic::NextTask`.
+    pub fn next_task(&mut self, task: u64, cgroup: Option<&Path>) -> Result<u64, Error> {
+        Ok(Stacks::threads(&mut self.threads, self.max_frames)?.next(task, cgroup))
+    }
+
+    /// `Intrinsic::WaitingStack`.
+    pub fn waiting(&mut self, task: u64, user: bool) -> Result<Vec<u8>, Error> {
+        let threads = Stacks::threads(&mut self.threads, self.max_frames)?;
+        let words = match self.watcher.as_ref().filter(|_| user) {
+            Some(watcher) => threads.user_stack(task, watcher),
+            None => threads.kernel_stack(task),
+        };
+        Ok(words.into_iter().flat_map(u64::to_ne_bytes).collect())
     }
 
     /// `Intrinsic::StackText`.
@@ -100,8 +156,12 @@ impl Stacks {
         self.recent.get(stack, style).unwrap_or_else(|| {
             let (frames, truncated) = self.frames(stack, Style::numbered(style));
             let text = style::text(Style::numbered(style), &frames, truncated).into();
+            if Style::numbered(style) == Style::Folded && self.profile.kinds.len() < MOST_KINDS {
+                let others = frames.iter().filter(|frame| frame.kind != FrameKind::Native);
+                self.profile.kinds.extend(others.map(|frame| (frame.folded(), frame.kind)));
+            }
             // A frame that has no file may get one, and a bare address goes into the history.
-            if frames.iter().all(|frame| frame.module.is_some()) {
+            if frames.iter().all(|frame| frame.module.is_some() || frame.symbol.is_some()) {
                 self.recent.keep(stack, style, &text);
             }
             text
@@ -113,39 +173,30 @@ impl Stacks {
         let flags = word(stack, 0) as u64;
         let words = stack.as_chunks().0.iter().skip(HEADER_WORDS as usize);
         let mut words: Vec<u64> = words.map(|word| u64::from_ne_bytes(*word)).collect();
-        let mut truncated = flags & stacks::TRUNCATED != 0;
-        let frames: Vec<NamedFrame> = if flags & stacks::USER == 0 {
-            self.kernel.remove_tracer_frames(&mut words);
-            // A kretprobe fires in the caller, and fexit before the function has left.
-            let function = word(stack, 1) as u64;
-            let at_entry = |frame: &u64| frame.wrapping_sub(function) < HOST.entry_bytes;
-            if function != 0 && !words.first().is_some_and(at_entry) {
-                words.insert(0, function);
-            }
-            truncated |= words.len() > self.max_frames;
-            words.truncate(self.max_frames);
-            let mut after_call = false;
-            let frame = |&address: &u64| {
-                let frame = self.kernel_frame(address, after_call, style);
-                // The frame after an entry stub was interrupted, perhaps at its first instruction.
-                after_call = !frame
-                    .symbol
-                    .as_ref()
-                    .is_some_and(|s| s.name.starts_with(HOST.entry_stub_prefix));
-                frame
-            };
-            words.iter().map(frame).collect()
-        } else if flags & stacks::WITH_ADDRESSES == 0 {
-            words.iter().map(|&place| self.user_frame(Place(place), None, style)).collect()
-        } else {
-            let frame = |&[place, address]: &[u64; 2]| {
-                let history = self.history.as_mut().filter(|_| style == Style::Address);
-                let zeros = history.map_or(0, |history| history.remember(address, Place(place)));
-                NamedFrame { zeros, ..self.user_frame(Place(place), Some(address), style) }
-            };
-            words.as_chunks().0.iter().map(frame).collect()
+        if flags & stacks::USER != 0 {
+            return self.user_frames(
+                UserStack { flags, process: word(stack, 1) as u32, words: &words },
+                style,
+            );
+        }
+        self.kernel.remove_tracer_frames(&mut words);
+        // A kretprobe fires in the caller, and fexit before the function has left.
+        let function = word(stack, 1) as u64;
+        let at_entry = |frame: &u64| frame.wrapping_sub(function) < HOST.entry_bytes;
+        if function != 0 && !words.first().is_some_and(at_entry) {
+            words.insert(0, function);
+        }
+        let truncated = flags & stacks::TRUNCATED != 0 || words.len() > self.max_frames;
+        words.truncate(self.max_frames);
+        let mut after_call = false;
+        let frame = |&address: &u64| {
+            let frame = self.kernel_frame(address, after_call, style);
+            // The frame after an entry stub was interrupted, perhaps at its first instruction.
+            after_call =
+                !frame.symbol.as_ref().is_some_and(|s| s.name.starts_with(HOST.entry_stub_prefix));
+            NamedFrame { kind: FrameKind::Kernel, ..frame }
         };
-        (frames, truncated)
+        (words.iter().map(frame).collect(), truncated)
     }
 
     /// `Intrinsic::KernelSymbols`.
@@ -165,7 +216,7 @@ impl Stacks {
         }
         let frames = addresses.iter().zip(places).map(|(&(address, _), place)| {
             let place = place.or_else(|| self.watcher.as_ref()?.place_of(address));
-            self.user_frame(place.unwrap_or(Place(0)), Some(address), style)
+            self.user_frame(place.unwrap_or(Place(0)), Some(address), self.target, style)
         });
         style::text(style, &frames.collect::<Vec<_>>(), truncated)
     }
@@ -178,38 +229,6 @@ impl Stacks {
         if style.shows_source() {
             frame.source =
                 self.lines.in_kernel(address - u64::from(after_call), &self.kernel, &self.debug);
-        }
-        frame
-    }
-
-    /// Without the address that it had in its process, a frame shows the one it has in its file.
-    fn user_frame(&mut self, place: Place, address: Option<u64>, style: Style) -> NamedFrame {
-        let Some((key, offset)) = place.in_file().filter(|_| style != Style::Address) else {
-            return NamedFrame::bare(address.unwrap_or(place.0 & !Place::AFTER_CALL));
-        };
-        let mut frame = NamedFrame::bare(address.unwrap_or(offset.into()));
-        let Some(binary) = self.watcher.as_ref().and_then(|watcher| watcher.binary(key)) else {
-            return frame;
-        };
-        let before = u64::from(place.after_call());
-        let Some(inside) = binary.address_at(u64::from(offset).wrapping_sub(before)) else {
-            return frame;
-        };
-        frame.address = address.unwrap_or(inside + before);
-        frame.module = Some(FrameModule {
-            path: binary.path.to_string_lossy().into_owned(),
-            offset: inside + before,
-            size: binary.size_in_memory(),
-        });
-        let spelling =
-            if style == Style::Folded { Spelling::Source } else { Spelling::WithParameters };
-        frame.symbol = binary.names(&self.debug).around(inside).map(|named| FrameSymbol {
-            name: named.spell(spelling),
-            offset: inside + before - named.addresses.start,
-            size: named.addresses.end - named.addresses.start,
-        });
-        if style.shows_source() {
-            frame.source = self.lines.in_binary(key, &binary, inside, &self.debug);
         }
         frame
     }

@@ -2,12 +2,15 @@
 
 use rtap_ir::stacks::Style;
 
+use super::FrameKind;
+
 /// Ends a stack that had more frames.
 const TRUNCATED: &str = "[truncated]";
 
 /// All that is known of an address.
 #[derive(Debug)]
 pub struct NamedFrame {
+    pub kind: FrameKind,
     pub address: u64,
     /// The leading zeros that it is written with.
     pub zeros: usize,
@@ -32,7 +35,14 @@ pub struct FrameModule {
 
 impl NamedFrame {
     pub fn bare(address: u64) -> NamedFrame {
-        NamedFrame { address, zeros: 0, symbol: None, module: None, source: None }
+        NamedFrame {
+            kind: FrameKind::Native,
+            address,
+            zeros: 0,
+            symbol: None,
+            module: None,
+            source: None,
+        }
     }
 
     fn name(&self) -> String {
@@ -43,8 +53,18 @@ impl NamedFrame {
         format!("0x{}{:x}", "0".repeat(self.zeros), self.address)
     }
 
+    /// `name (file.py:12)`, with so much of the file's path.
+    fn in_python(&self, shown: fn(&str) -> &str) -> String {
+        match &self.source {
+            Some((file, 0)) => format!("{} ({})", self.name(), shown(file)),
+            Some((file, line)) => format!("{} ({}:{line})", self.name(), shown(file)),
+            None => self.name(),
+        }
+    }
+
     fn simple(&self) -> String {
         match (&self.symbol, &self.module) {
+            _ if self.kind == FrameKind::Python => self.in_python(|path| path),
             (Some(FrameSymbol { name, offset, .. }), Some(module)) => {
                 format!("{name}+{offset:#x} [{}]", module.name())
             }
@@ -67,10 +87,11 @@ impl NamedFrame {
         }
     }
 
-    fn folded(&self) -> String {
+    pub fn folded(&self) -> String {
         let name = match (&self.symbol, &self.module) {
+            _ if self.kind == FrameKind::Python => self.in_python(file_name),
             (Some(symbol), _) => symbol.name.clone(),
-            (None, Some(module)) => format!("[{}]", module.name()),
+            (None, Some(module)) => format!("[{}+{:#x}]", module.name(), module.offset),
             (None, None) => "[unknown]".to_owned(),
         };
         name.replace([';', '\n'], ":")
@@ -79,14 +100,22 @@ impl NamedFrame {
 
 impl FrameModule {
     fn name(&self) -> &str {
-        self.path.rsplit_once('/').map_or(&self.path, |(_, name)| name)
+        file_name(&self.path)
     }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
 pub fn text(style: Style, frames: &[NamedFrame], truncated: bool) -> Vec<u8> {
     let mut parts: Vec<String> = frames.iter().map(|frame| frame_text(style, frame)).collect();
     let text = match style {
         Style::Caller => parts.into_iter().nth(1).unwrap_or_else(|| "0x0 0x0".to_owned()),
+        Style::Python => {
+            let numbered = parts.iter().enumerate().map(|(nth, part)| format!("#{nth} {part}\n"));
+            numbered.chain(truncated.then(|| format!("{TRUNCATED}\n"))).collect()
+        }
         Style::Folded => {
             parts.extend(truncated.then(|| TRUNCATED.to_owned()));
             parts.reverse();
@@ -108,7 +137,9 @@ pub fn text(style: Style, frames: &[NamedFrame], truncated: bool) -> Vec<u8> {
 
 fn frame_text(style: Style, frame: &NamedFrame) -> String {
     match (style, &frame.symbol, &frame.source) {
-        (Style::Name, ..) => frame.name(),
+        (Style::Python, _, Some((file, 0))) => format!("{} at {file}", frame.name()),
+        (Style::Python, _, Some((file, line))) => format!("{} at {file}:{line}", frame.name()),
+        (Style::Name | Style::Python, ..) => frame.name(),
         (Style::Data, ..) => frame.data(),
         (Style::Module, ..) => {
             frame.module.as_ref().map_or("<unknown>", |module| &module.path).to_owned()
@@ -163,7 +194,7 @@ mod tests {
     fn frames_show_what_is_known() {
         let simple = "a;b+0x15 [libs.so]\n0x7016 [libs.so+0x1015]\n0x10\n";
         assert_eq!(text(Style::Simple, false), simple);
-        assert_eq!(text(Style::Folded, true), "[truncated];[unknown];[libs.so];a:b");
+        assert_eq!(text(Style::Folded, true), "[truncated];[unknown];[libs.so+0x1015];a:b");
     }
 
     #[test]

@@ -1,18 +1,26 @@
 //! The thread that keeps the kernel's unwind tables ahead of the processes that need them.
 
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rtap_images::Mapping;
 use rtap_ir::Program;
-use rtap_ir::stacks::{FileKey, Place};
+use rtap_ir::stacks::{FileKey, Place, WANTED_PROCESS};
 
 use super::binary::Binary;
+use super::details::Details;
 use super::feed::Feed;
-use super::files::{Files, Preload, UnwindMaps};
-use crate::sys;
+use super::files::{Files, Preload, TableMaps};
+use crate::load::Ring;
+use crate::sys::{self, map::Map};
+
+pub struct UnwindMaps {
+    pub tables: TableMaps,
+    pub details: Option<Ring>,
+    pub described: Option<Map>,
+}
 
 /// How often the kernel is asked which files it has missed.
 const ASK_INTERVAL: Duration = Duration::from_millis(50);
@@ -28,11 +36,14 @@ pub struct Watcher {
 /// What the thread and the session both use.
 struct Watched {
     feeds: Vec<Feed>,
+    /// Readable while the ring of details has records.
+    details: Option<OwnedFd>,
     findings: Mutex<Findings>,
 }
 
-struct Findings {
-    files: Files,
+pub struct Findings {
+    pub files: Files,
+    pub details: Details,
     next_scan: Instant,
 }
 
@@ -51,8 +62,12 @@ impl Watcher {
         // A script without kernel handlers runs without privilege, and needs none.
         let is_late = feeds.is_empty() && maps.is_some();
 
+        let (tables, ring, described) =
+            maps.map_or((None, None, None), |it| (Some(it.tables), it.details, it.described));
+        let details = ring.as_ref().map(|ring| ring.as_fd().try_clone_to_owned()).transpose()?;
         let mut findings = Findings {
-            files: Files::new(maps, target.or(others.members.first().copied())),
+            details: Details::new(ring, described, program.module.limits.max_backtrace as usize),
+            files: Files::new(tables, target.or(others.members.first().copied())),
             next_scan: Instant::now(),
         };
         let mut probed: Vec<_> =
@@ -80,7 +95,7 @@ impl Watcher {
             findings.scan();
         }
 
-        let watched = Arc::new(Watched { feeds, findings: Mutex::new(findings) });
+        let watched = Arc::new(Watched { feeds, details, findings: Mutex::new(findings) });
         let (closed, alive) = io::pipe()?;
         let for_thread = Arc::clone(&watched);
         let (started, has_started) = mpsc::channel::<()>();
@@ -104,9 +119,14 @@ impl Watcher {
     }
 
     pub fn place_of(&self, address: u64) -> Option<Place> {
+        self.findings().files.place_of(address)
+    }
+
+    /// All that the kernel has told so far.
+    pub fn findings(&self) -> MutexGuard<'_, Findings> {
         let mut findings = self.watched.lock();
         self.watched.catch_up(&mut findings);
-        findings.files.place_of(address)
+        findings
     }
 }
 
@@ -118,6 +138,7 @@ impl Watched {
     fn run(&self, closed: &PipeReader) {
         let mut fds = vec![closed.as_fd()];
         fds.extend(self.feeds.iter().map(Feed::as_fd));
+        fds.extend(self.details.as_ref().map(AsFd::as_fd));
         let mut asked = Instant::now();
         loop {
             let ready = sys::poll(&fds, ASK_INTERVAL);
@@ -126,11 +147,9 @@ impl Watched {
             }
             let mut findings = self.lock();
             let busy = self.catch_up(&mut findings);
-            if asked.elapsed() >= ASK_INTERVAL {
-                for key in findings.files.take_wanted() {
-                    findings.find(key);
-                    findings.files.load(key, Preload::Always);
-                }
+            let has_details = self.details.is_some() && ready.last() == Some(&true);
+            if has_details || asked.elapsed() >= ASK_INTERVAL {
+                findings.files.take_wanted().into_iter().for_each(|key| findings.provide(key));
                 asked = Instant::now();
             }
             drop(findings);
@@ -143,21 +162,36 @@ impl Watched {
 
     /// Says whether there were any records.
     fn catch_up(&self, findings: &mut Findings) -> bool {
-        let mut mappings = Vec::new();
-        let busy = self.feeds.iter().filter(|feed| feed.drain(&mut mappings)).count() > 0;
-        mappings.iter().for_each(|mapping| findings.files.add_mapping(mapping, Preload::IfSmall));
-        busy
+        let learn = |files: &mut Files| {
+            let mut mappings = Vec::new();
+            let busy = self.feeds.iter().filter(|feed| feed.drain(&mut mappings)).count() > 0;
+            mappings.iter().for_each(|mapping| files.add_mapping(mapping, Preload::IfSmall));
+            busy
+        };
+        learn(&mut findings.files) | findings.details.drain(&mut findings.files, learn)
     }
 }
 
 impl Findings {
-    /// Looks for a file that no record has told of. Such searches get a twentieth of the time.
-    fn find(&mut self, key: FileKey) {
+    fn provide(&mut self, key: FileKey) {
+        if key.0 & WANTED_PROCESS != 0 {
+            self.details.perf_map(key.0 & !WANTED_PROCESS).hold_file();
+        } else if self.find(key) {
+            self.files.load(key, Preload::Always);
+            self.files.give_up(key);
+        }
+    }
+
+    /// Looks for a file that no record has told of. Such searches get a twentieth of the time, and it
+    /// gives false if this one has to wait.
+    fn find(&mut self, key: FileKey) -> bool {
         let start = Instant::now();
         if !self.files.knows(key) && start >= self.next_scan {
             sys::process::at_normal_priority(|| self.scan());
             self.next_scan = start + start.elapsed() * 20;
+            return true;
         }
+        self.files.knows(key)
     }
 
     fn scan(&mut self) {

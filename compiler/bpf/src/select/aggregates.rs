@@ -85,28 +85,29 @@ impl Selector<'_> {
         if let Operand::Imm(value) = value {
             return (histogram.bucket_of(value) as i64).into();
         }
-        let code = &mut self.code;
         match histogram {
             Histogram::Log => {
-                let (mut ones, sign) = magnitude(code, value);
-                for shift in [1, 2, 4, 8, 16, 32] {
-                    let lower = code.alu(Alu::Rsh, ones, shift);
-                    ones = code.alu(Alu::Or, ones, lower);
-                }
-                let mut lengths = vec![0; 128];
-                for length in 1..=64 {
-                    let ones = u64::MAX >> (64 - length);
-                    lengths[(ones.wrapping_mul(BIT_LENGTH_HASH) >> 57) as usize] = length;
-                }
-                let hash = code.alu(Alu::Mul, ones, BIT_LENGTH_HASH as i64);
-                let hash = code.alu(Alu::Rsh, hash, 57);
-                let entry = code.index(self.maps.constant(lengths), hash);
-                let length = code.load_sized(Size::U8, entry);
-                let signed = with_sign(code, length.into(), sign);
+                let (size, sign) = magnitude(&mut self.code, value);
+                let (length, code) = (self.bit_length(size), &mut self.code);
+                let signed = with_sign(code, length, sign);
                 let bucket = code.alu(Alu::Add, signed, 64);
                 code.alu(Alu::And, bucket, 127)
             }
+            Histogram::Fine => {
+                let (size, sign) = magnitude(&mut self.code, value);
+                let at_least = self.code.alu(Alu::Or, size, 32);
+                let (length, code) = (self.bit_length(at_least), &mut self.code);
+                let shift = code.alu(Alu::Sub, length, 6);
+                let shift = code.alu(Alu::And, shift, 63);
+                let (coarse, fine) =
+                    (code.alu(Alu::Lsh, shift, 5), code.alu(Alu::Rsh, size, shift));
+                let nth = code.alu(Alu::Add, coarse, fine);
+                let signed = with_sign(code, nth, sign);
+                let bucket = code.alu(Alu::Add, signed, Histogram::FINE_MIDDLE as i64);
+                code.clamp(bucket, histogram.buckets() as u32 - 1)
+            }
             Histogram::Linear { start, step, steps } => {
+                let code = &mut self.code;
                 let (bucket, below) = (code.copy_of(0), code.label());
                 code.branch(Cond::Slt, value, start, below);
                 let distance = code.alu(Alu::Sub, value, start);
@@ -118,6 +119,23 @@ impl Selector<'_> {
                 bucket.into()
             }
         }
+    }
+
+    fn bit_length(&mut self, mut ones: Operand) -> Operand {
+        let code = &mut self.code;
+        for shift in [1, 2, 4, 8, 16, 32] {
+            let lower = code.alu(Alu::Rsh, ones, shift);
+            ones = code.alu(Alu::Or, ones, lower);
+        }
+        let mut lengths = vec![0; 128];
+        for length in 1..=64 {
+            let ones = u64::MAX >> (64 - length);
+            lengths[(ones.wrapping_mul(BIT_LENGTH_HASH) >> 57) as usize] = length;
+        }
+        let hash = code.alu(Alu::Mul, ones, BIT_LENGTH_HASH as i64);
+        let hash = code.alu(Alu::Rsh, hash, 57);
+        let entry = code.index(self.maps.constant(lengths), hash);
+        code.load_sized(Size::U8, entry).into()
     }
 
     /// The offset of a field, and the buckets that it has.

@@ -161,8 +161,12 @@ impl Selector<'_> {
             | I::ProbeKind
             | I::SiteText
             | I::JsonText
+            | I::NextTask
+            | I::WaitingStack
+            | I::DescribeProfile
             | I::MaxString
             | I::MaxBacktrace
+            | I::Cgroup
             | I::Abort
             | I::SiteId
             | I::SiteFrame

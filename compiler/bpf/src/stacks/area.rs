@@ -187,7 +187,7 @@ pub fn place(members: &MemberOffsets, maps: &mut Maps, routines: &mut Routines) 
     b.bind(in_file);
     look_up_node(&mut b, maps, 0);
     b.branch(Cond::Ne, R0, 0, done);
-    b.want_file(maps);
+    b.want(maps, Variable::AreaFile);
     b.bind(done);
     compose_place(&mut b, address);
     b.exit();

@@ -2,6 +2,7 @@
 
 mod area;
 mod kernel_stack;
+mod python;
 mod unwind;
 mod work;
 

@@ -1,34 +1,27 @@
 //! Unwinds a user stack with the runtime's tables, a frame for each turn of `bpf_loop`.
 
-use rtap_asm::Reg::{Frame, R0, R1, R2, R3, R4, R7, R8, R9};
+use rtap_asm::Reg::{R0, R1, R2, R3, R4, R8, R9};
 use rtap_asm::Size::{U16, U32, U64};
 use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines};
-use rtap_ir::stacks::{self, HEADER_WORDS, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
-use rtap_ir::{Module, Moment, x86_64};
+use rtap_ir::stacks::{self, CopyWord, Detail, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
+use rtap_ir::{MapRole, Module, Moment, x86_64};
 
-use super::area;
-use super::work::{Builder, Variable, WORK};
+use super::work::{Builder, HEADER, PAGE, STACK, Variable, WORK};
+use super::{area, python};
 use crate::maps::Maps;
 
-/// Points to the stack that is being written.
-const STACK: Reg = R7;
 const RULE: Reg = R8;
 
-const HEADER: i16 = HEADER_WORDS as i16 * 8;
 const CODE_SEGMENT_64: i32 = 0x33;
 const VM_EXEC: i32 = 4;
+const RED_ZONE: i32 = 128;
 /// An address that cannot be read.
 const NOWHERE: i32 = -1;
 /// The kernel lets a thread have no more uretprobes pending.
 const MAX_PENDING_RETURNS: i32 = 64;
-/// Where `ucontext_t` keeps the interrupted registers.
-const SIGNAL_FRAME: [(Variable, i32); 5] = [
-    (Variable::Di, 104),
-    (Variable::Bp, 120),
-    (Variable::Bx, 128),
-    (Variable::Sp, 160),
-    (Variable::Pc, 168),
-];
+/// In the order of [`stacks::SIGNAL_FRAME`].
+const INTERRUPTED: [Variable; 5] =
+    [Variable::Di, Variable::Bp, Variable::Bx, Variable::Sp, Variable::Pc];
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -104,7 +97,6 @@ pub fn stack(
     // A worker that the kernel runs for a process has never been in user mode.
     b.branch(Cond::Eq, R1, 0, empty);
     b.load(U16, R2, R0, x86_64::CS.offset() as i16);
-    b.mov(R1, shape.max_frames);
     b.branch(Cond::Eq, R2, CODE_SEGMENT_64, unwind);
     // A 32-bit process has another vDSO and smaller frames.
     b.set(Variable::Vdso, 0);
@@ -115,19 +107,20 @@ pub fn stack(
         read_stack(&mut b, Variable::Pc, R8, 0, empty);
         b.alu(Alu::Add, R8, 8);
         b.set(Variable::Sp, R8);
-        b.mov(R1, shape.max_frames);
     }
-    b.set(Variable::AfterCall, 0);
-    b.set(Variable::Frames, 0);
-    b.set(Variable::BxAt, 0);
+    use Variable::{AfterCall, BxAt, Frames, LacksTable, LastFile, PythonFile};
+    [AfterCall, Frames, BxAt, LacksTable, LastFile, PythonFile]
+        .into_iter()
+        .for_each(|it| b.set(it, 0));
+    b.call(Helper::GetCurrentPidTgid);
+    b.alu(Alu::Rsh, R0, 32);
+    b.set(Variable::Process, R0);
     b.store(U64, STACK, 0, shape.flags() | stacks::TRUNCATED as i32);
-    let pointers = b.reserve(16);
-    b.store(U64, Frame, pointers, WORK);
-    b.store(U64, Frame, pointers + 8, STACK);
-    b.callback(R2, turn);
-    b.address(R3, Frame, pointers.into());
-    b.mov(R4, 0);
-    b.call(Helper::Loop);
+    b.repeat(shape.max_frames, turn);
+    send_copy(&mut b, shape, maps);
+    if !with_addresses {
+        python::add_frames(&mut b, module, maps, routines);
+    }
 
     b.get(R0, Variable::Frames);
     b.branch(Cond::Gt, R0, shape.max_frames, empty);
@@ -139,13 +132,74 @@ pub fn stack(
     routines.define("user_stack", b.asm)
 }
 
+/// If a table was missing, leaves the rest of the stack to the runtime.
+fn send_copy(b: &mut Builder<'_>, shape: Shape, maps: &mut Maps) {
+    let (record, start, done) = (R8, R9, b.label());
+    let at = |word: CopyWord| 8 * word as i16;
+    b.get(R1, Variable::LacksTable);
+    b.branch(Cond::Eq, R1, 0, done);
+    // Half of the ring is left for Python's names.
+    b.map(R1, maps.ring(MapRole::StackDetails));
+    b.mov(R2, 0);
+    b.call(Helper::RingbufQuery);
+    b.branch(Cond::Gt, R0, stacks::DETAILS_BYTES as i32 / 2, done);
+    b.call(Helper::GetSmpProcessorId);
+    b.mov(start, R0);
+    b.call(Helper::KtimeGetNs);
+    b.alu(Alu::Lsh, R0, 12);
+    b.alu(Alu::Xor, R0, start);
+    b.keep_low_bits(R0, Place::CONTINUED.trailing_zeros() as i32);
+    b.constant(R1, Place::CONTINUED as i64);
+    b.alu(Alu::Or, R0, R1);
+    b.set(Variable::Id, R0);
+    let bytes = stacks::COPY_HEADER_BYTES + stacks::COPY_PAGES * stacks::COPY_PAGE_BYTES;
+    b.start_detail(maps, record, Detail::StackCopy, bytes, done);
+    for (word, variable) in [
+        (CopyWord::Process, Variable::Process),
+        (CopyWord::Pc, Variable::Pc),
+        (CopyWord::Sp, Variable::Sp),
+        (CopyWord::Bp, Variable::Bp),
+        (CopyWord::Di, Variable::Di),
+        (CopyWord::Bx, Variable::Bx),
+        (CopyWord::BxAt, Variable::BxAt),
+        (CopyWord::AfterCall, Variable::AfterCall),
+    ] {
+        b.get(R1, variable);
+        b.store(U64, record, at(word), R1);
+    }
+    // A function that calls nothing may keep its registers just below the stack pointer.
+    b.get(start, Variable::Sp);
+    b.alu(Alu::Sub, start, RED_ZONE);
+    b.alu(Alu::And, start, -PAGE);
+    b.store(U64, record, at(CopyWord::Start), start);
+    b.store(U64, record, at(CopyWord::Copied), 0);
+    for page in 0..stacks::COPY_PAGES as i32 {
+        b.address(R1, record, stacks::COPY_HEADER_BYTES as i32 + page * PAGE);
+        b.mov(R2, PAGE);
+        b.address(R3, start, page * PAGE);
+        b.call(Helper::ProbeReadUser);
+        b.alu(Alu::Rsh, R0, 63);
+        b.alu(Alu::Xor, R0, 1);
+        b.alu(Alu::Lsh, R0, page);
+        b.load(U64, R1, record, at(CopyWord::Copied));
+        b.alu(Alu::Or, R1, R0);
+        b.store(U64, record, at(CopyWord::Copied), R1);
+    }
+    b.send_detail(record);
+    b.get(R0, Variable::Id);
+    b.next_frame(shape.max_frames, shape.frame_bytes(), done);
+    b.store(U64, R1, HEADER, R0);
+    if shape.with_addresses {
+        b.store(U64, R1, HEADER + 8, 0);
+    }
+    b.bind(done);
+}
+
 /// Records the frame at `Pc`, and moves to its caller's.
 fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
     let find = area::finder(&module.members, routines);
-    let mut b = Builder::new(&module.members);
+    let mut b = Builder::for_turn(&module.members);
     let (stop, complete) = (b.label(), b.label());
-    b.load(U64, WORK, R2, 0);
-    b.load(U64, STACK, R2, 8);
     restore_return_address(&mut b, stop);
 
     // A call may be the last instruction of its function.
@@ -160,6 +214,9 @@ fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines)
     b.alu(Alu::And, R1, VM_EXEC);
     b.branch(Cond::Eq, R1, 0, stop);
 
+    if !shape.with_addresses {
+        python::recognise(&mut b, maps);
+    }
     find_rule(&mut b, maps, R9);
     record(&mut b, shape, stop);
     step(&mut b, stop, complete);
@@ -199,14 +256,23 @@ fn restore_return_address(b: &mut Builder<'_>, stop: Label) {
 
 /// Sets [`RULE`] for an address in the last mapping, and destroys `address`.
 fn find_rule(b: &mut Builder<'_>, maps: &mut Maps, address: Reg) {
-    let [missing, unsupported, done] = [(); 3].map(|()| b.label());
+    let [in_file, missing, unsupported, done] = [(); 4].map(|()| b.label());
     // The kernel runs a copy of a probed instruction here, out of its context.
     b.get(R1, Variable::AreaStart);
     b.get(R2, Variable::Trampoline);
     b.branch(Cond::Eq, R1, R2, unsupported);
     b.mov(RULE, Rule::bare(Step::FramePointer).0 as i32);
     b.get(R1, Variable::AreaFile);
-    b.branch(Cond::Eq, R1, 0, done);
+    b.branch(Cond::Ne, R1, 0, in_file);
+    b.load(U64, R1, STACK, 8);
+    b.branch(Cond::Ne, R1, 0, done);
+    b.get(R1, Variable::Process);
+    b.store(U64, STACK, 8, R1);
+    b.alu(Alu::Or, R1, stacks::WANTED_PROCESS as i32);
+    b.set(Variable::Word, R1);
+    b.want(maps, Variable::Word);
+    b.jump(done);
+    b.bind(in_file);
     let offset = address;
     b.get(R1, Variable::AreaBias);
     b.alu(Alu::Add, offset, R1);
@@ -232,7 +298,8 @@ fn find_rule(b: &mut Builder<'_>, maps: &mut Maps, address: Reg) {
         b.branch(Cond::Ne, R1, Step::Node as i32, done);
     }
     b.bind(missing);
-    b.want_file(maps);
+    b.want(maps, Variable::AreaFile);
+    b.set(Variable::LacksTable, 1);
     b.bind(unsupported);
     b.mov(RULE, Rule::bare(Step::Unsupported).0 as i32);
     b.bind(done);
@@ -254,12 +321,7 @@ fn record(b: &mut Builder<'_>, shape: Shape, stop: Label) {
     b.alu(Alu::Lsh, R1, Place::AFTER_CALL.trailing_zeros() as i32);
     b.alu(Alu::Or, R0, R1);
     b.bind(exact);
-    b.get(R1, Variable::Frames);
-    b.branch(Cond::Ge, R1, shape.max_frames, stop);
-    b.address(R2, R1, 1);
-    b.set(Variable::Frames, R2);
-    b.alu(Alu::Mul, R1, shape.frame_bytes());
-    b.alu(Alu::Add, R1, STACK);
+    b.next_frame(shape.max_frames, shape.frame_bytes(), stop);
     b.store(U64, R1, HEADER, R0);
     if shape.with_addresses {
         b.store(U64, R1, HEADER + 8, R3);
@@ -338,7 +400,9 @@ fn step(b: &mut Builder<'_>, stop: Label, complete: Label) {
     });
     case(b, Step::Signal, done, &|b| {
         b.get(R9, Variable::Sp);
-        SIGNAL_FRAME.iter().for_each(|&(register, at)| read_stack(b, register, R9, at, stop));
+        for (register, at) in INTERRUPTED.into_iter().zip(stacks::SIGNAL_FRAME) {
+            read_stack(b, register, R9, at, stop);
+        }
         b.set(Variable::AfterCall, 0);
         b.set(Variable::BxAt, 0);
     });

@@ -112,6 +112,49 @@ impl Lowerer<'_, '_> {
         self.typed(value, TypeName::Long, span)
     }
 
+    /// `share` is a number of hundredths, or a part and a whole.
+    pub(super) fn percentile(&mut self, aggregate: &Expr, share: &[Expr], span: Span) -> Typed {
+        let shape = rtap_ir::Histogram::Fine;
+        let Some(buckets) =
+            self.histogram_buckets(&Histogram { aggregate: aggregate.clone(), shape, span })
+        else {
+            return self.placeholder(span);
+        };
+        let mut share: Vec<Value> = share.iter().map(|it| self.long(it, "a share")).collect();
+        share.push(self.at(span).build().long(100));
+        let element = &buckets.0;
+        [Extractor::Min, Extractor::Max]
+            .into_iter()
+            .for_each(|it| self.need_extractor(element.id, it, span));
+        let count = self.nonzero_count(element, "@percentile");
+        let [least, most] = [Field::Min, Field::Max].map(|field| self.field(element, field));
+        let call = |this: &mut Self, name, values: &[Value]| {
+            let args: Vec<Typed> =
+                values.iter().map(|&it| this.typed(it, TypeName::Long, span)).collect();
+            this.call_stdlib(name, &args, span)
+        };
+        let rank = call(self, "__percentile_rank", &[count, share[0], share[1]]).value;
+        let [first, last] = [least, most].map(|it| call(self, "__fine_bucket", &[it]).value);
+
+        let mut builder = self.build();
+        let zero = builder.long(0);
+        let [bucket, before] = builder.enter_loop([first, zero]);
+        self.body.block = builder.block;
+        let (samples, mut builder) = (self.bucket_count(&buckets, bucket), self.build());
+        let (next, through) = (
+            builder.immediate(BinaryOp::Add, bucket, 1),
+            builder.binary(BinaryOp::Add, before, samples),
+        );
+        let (is_short, has_more) = (
+            builder.binary(BinaryOp::Lt, through, rank),
+            builder.binary(BinaryOp::Lt, bucket, last),
+        );
+        let again = builder.binary(BinaryOp::And, is_short, has_more);
+        builder.leave_loop(again, &[next, through]);
+        self.body.block = builder.block;
+        call(self, "__percentile", &[bucket, rank, count, least, most])
+    }
+
     pub(super) fn histogram_buckets(&mut self, histogram: &Histogram) -> Option<Buckets> {
         let element = self.read_aggregate(&histogram.aggregate)?;
         let shapes = &mut self.at(histogram.span).global(element.id).statistics.histograms;
@@ -153,7 +196,7 @@ impl Lowerer<'_, '_> {
         };
         self.nonzero_count(&element, "histogram");
         let (start, step) = match histogram.shape {
-            rtap_ir::Histogram::Log => (0, 0),
+            rtap_ir::Histogram::Log | rtap_ir::Histogram::Fine => (0, 0),
             rtap_ir::Histogram::Linear { start, step, .. } => (start, step),
         };
         let mut builder = self.build();

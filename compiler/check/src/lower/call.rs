@@ -159,6 +159,9 @@ impl Lowerer<'_, '_> {
         }
         let limits = self.module.limits;
         match intrinsic {
+            Intrinsic::Cgroup => {
+                return Some(self.number(self.module.confinement.cgroup_id as i64, span));
+            }
             Intrinsic::MaxString => return Some(self.number(limits.max_string.into(), span)),
             Intrinsic::MaxBacktrace => return Some(self.number(limits.max_backtrace.into(), span)),
             _ => self.provide_speller(intrinsic, span),

@@ -21,6 +21,7 @@ impl Lowerer<'_, '_> {
         // The stdlib's own probes keep track of all that a handler may ask about.
         if self.module.confinement.cgroup.is_some()
             && site.kind() != ProbeKind::Userspace
+            && !site.is_anywhere
             && !self.library.is_stdlib(span.file)
         {
             let is_inside = self.at(span).build().ask(Intrinsic::IsConfined, &[]);

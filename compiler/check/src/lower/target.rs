@@ -241,7 +241,7 @@ impl Lowerer<'_, '_> {
             Part::String(space, expr, most) => {
                 self.attempt(unreadable("<unknown>"), span, |this| {
                     let args =
-                        [this.compute(expr, supplied, span), this.build().long((*most).into())];
+                        [this.compute(expr, supplied, span), this.compute(most, supplied, span)];
                     let read = if *space == Space::Kernel {
                         Intrinsic::ReadKernelString
                     } else {
@@ -312,6 +312,9 @@ impl Lowerer<'_, '_> {
                 )
             }
             ("kregister" | "uregister", _) => Err("the register must be a literal number".into()),
+            ("percentile", [aggregate, share @ ..]) => {
+                return self.percentile(aggregate, share, span);
+            }
             ("perf", [Expr { kind: ExprKind::String(text), span }]) => {
                 let name = Name { text: String::from_utf8_lossy(text).into(), span: *span };
                 Ok(self.read_counter(name, *span).value)

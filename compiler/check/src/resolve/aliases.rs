@@ -108,6 +108,19 @@ impl<'e, 'a> Expander<'e, 'a> {
 
     fn point(&mut self, point: &ProbePoint, file: FileId) -> Result<Vec<Expansion>, Failure> {
         let wild = point.components.iter().any(|component| component.name.contains('*'));
+        if let [rest @ .., last] = &point.components[..]
+            && !rest.is_empty()
+            && &*last.name == "anywhere"
+            && last.argument.is_none()
+        {
+            let mut expansions =
+                self.point(&ProbePoint { components: rest.to_vec(), ..point.clone() }, file)?;
+            expansions
+                .iter_mut()
+                .flat_map(|it| &mut it.sites)
+                .for_each(|site| site.is_anywhere = true);
+            return Ok(expansions);
+        }
         let outer = self.needs;
         self.needs.is_excusable |= wild || point.optional;
         let expansions = self.expand(point, wild, file);

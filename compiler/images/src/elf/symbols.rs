@@ -37,6 +37,21 @@ pub struct SymbolEntry<'a> {
     name_start: u32,
 }
 
+impl SymbolEntry<'_> {
+    fn row(self, is_go: bool) -> SymbolRow {
+        SymbolRow {
+            address: self.address,
+            size: self.size as u32,
+            name: self.name_start..self.name_start.saturating_add(self.name.len() as u32),
+            head: head(self.name),
+            code: self.section.is_code() && self.kind != SymbolKind::Data,
+            global: self.global,
+            indirect: self.kind == SymbolKind::Indirect,
+            is_go,
+        }
+    }
+}
+
 impl Elf {
     /// Whether it has a full symbol table, and not only that of the dynamic linker.
     pub fn has_symbol_table(&self) -> bool {
@@ -50,6 +65,23 @@ impl Elf {
             let of_go = (!self.has_symbol_table()).then(|| self.go_symbols()).flatten();
             Arc::new(of_go.or_else(|| self.read_symbols()).unwrap_or_else(empty))
         })
+    }
+
+    /// Those of a debug file, with any that it leaves to the program's table for the dynamic linker.
+    pub fn symbols_with(&self, debug: &Elf) -> Arc<Symbols> {
+        let full = debug.symbols();
+        let lacks = |it: &SymbolEntry| it.section.is_code() && full.at(it.address).next().is_none();
+        if !self.symbol_entries().any(|it| lacks(&it)) {
+            return full.clone();
+        }
+        let is_new =
+            |it: &SymbolEntry| !full.at(it.address).any(|own| own.name.as_bytes() == it.name);
+        let (mut names, mut rows) = (Vec::new(), Vec::new());
+        for entry in debug.symbol_entries().chain(self.symbol_entries().filter(is_new)) {
+            rows.push(SymbolEntry { name_start: names.len() as u32, ..entry }.row(false));
+            names.extend(entry.name);
+        }
+        Arc::new(Symbols::new(bytes::owned(names), rows))
     }
 
     /// The entries of both tables, for a caller that keeps few of them.
@@ -96,16 +128,7 @@ impl Elf {
 
     fn read_symbols(&self) -> Option<Symbols> {
         let (table, go_code) = (self.tables().next()?, self.go_code().unwrap_or_default());
-        let row = |entry: SymbolEntry| SymbolRow {
-            address: entry.address,
-            size: entry.size as u32,
-            name: entry.name_start..entry.name_start.saturating_add(entry.name.len() as u32),
-            head: head(entry.name),
-            code: entry.section.is_code() && entry.kind != SymbolKind::Data,
-            global: entry.global,
-            indirect: entry.kind == SymbolKind::Indirect,
-            is_go: go_code.contains(&entry.address),
-        };
+        let row = |entry: SymbolEntry| entry.row(go_code.contains(&entry.address));
         let strings = self.raw(self.strings_of(&table)?).ok()?;
         Some(Symbols::new(strings, self.entries(table).map(row).collect()))
     }

@@ -211,6 +211,7 @@ impl<'t> Line<'t> {
                 "min" => statistics.min = true,
                 "max" => statistics.max = true,
                 "squares" => statistics.squares = true,
+                "fine" => statistics.histograms.push(Histogram::Fine),
                 "log" => statistics.histograms.push(Histogram::Log),
                 "linear" => {
                     let (start, step) = (line.between("(", ",")?, line.number()?);

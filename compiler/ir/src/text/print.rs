@@ -140,6 +140,7 @@ impl Display for Statistics {
         let stored =
             fields.into_iter().filter(|&(_, stored)| stored).map(|(name, _)| name.to_owned());
         let histograms = self.histograms.iter().map(|histogram| match histogram {
+            Histogram::Fine => "fine".to_owned(),
             Histogram::Log => "log".to_owned(),
             Histogram::Linear { start, step, steps } => format!("linear({start}, {step}, {steps})"),
         });

@@ -270,6 +270,7 @@ fn attach(
                 module: part.name.clone(),
                 guard: None,
                 full_name: None,
+                is_anywhere: false,
                 tracking: tracking.map(Arc::new),
                 scope: VariableSource::Code(Arc::new(ProbedCode { image, address, position, as_declared })),
             }),

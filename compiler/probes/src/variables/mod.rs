@@ -10,6 +10,7 @@ mod lookup;
 mod object;
 mod place;
 mod pretty;
+mod texts;
 
 use std::cell::RefCell;
 use std::rc::Rc;

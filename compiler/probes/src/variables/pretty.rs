@@ -59,8 +59,12 @@ impl ObjectPrinter<'_> {
 
     fn string(&mut self, object: &Object, address: Resolved<Expr>, most: u64) {
         let Ok(address) = address else { return self.text("?") };
+        self.quoted(object, address, Expr::Const(most.min(MOST_STRING_BYTES) as i64));
+    }
+
+    fn quoted(&mut self, object: &Object, address: Expr, most: Expr) {
         self.text("\"");
-        self.parts.push(Part::String(object.ty.space, address, most.min(MOST_STRING_BYTES) as u32));
+        self.parts.push(Part::String(object.ty.space, address, most));
         self.text("\"");
     }
 
@@ -105,6 +109,11 @@ impl ObjectPrinter<'_> {
                 self.text("[");
                 self.object(&object.part(element, 0, None), depth + 1)?;
                 self.text(if length == Some(1) { "]" } else { ", ...]" });
+            }
+            Shape::Record { name, .. }
+                if let Some((address, length)) = self.resolver.text_in(object, &name) =>
+            {
+                self.quoted(object, address, length);
             }
             Shape::Record { size: Some(_), .. } if !closed => self.record(object, depth)?,
             Shape::Record { .. } => self.text("{...}"),

@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use gimli::UnwindTableRow;
 use rtap_ir::stacks::Rule;
-use rtap_ir::{Architecture, InstructionSet};
+use rtap_ir::{Architecture, InstructionSet, Register};
+
+use super::walk::Registers;
 
 /// A rule, and the addresses that it holds for.
 pub type Stretch = (Range<u64>, Rule);
@@ -22,6 +24,8 @@ pub struct Conventions {
     /// Describes the start of a function, given its code and its address, until it has set up its
     /// frame pointer.
     pub prologue: fn(&[u8], u64) -> Vec<Stretch>,
+    /// Those that unwinding starts from, given all of a thread's.
+    pub registers: fn(&dyn Fn(Register) -> u64) -> Registers,
     /// The lowest address of the kernel's.
     pub kernel_start: u64,
     /// How far into a kernel function its call of a BPF trampoline returns, at most.

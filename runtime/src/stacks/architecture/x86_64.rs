@@ -9,6 +9,11 @@ pub const CONVENTIONS: Conventions = Conventions {
     rule,
     close_gaps: add_clone_tails,
     prologue,
+    registers: |read| {
+        use rtap_ir::x86_64::{BP, BX, DI, IP, SP};
+        let [pc, sp, bp, bx, di] = [IP, SP, BP, BX, DI].map(read);
+        super::Registers { pc, sp, bp, bx: Some(bx), di, after_call: false }
+    },
     kernel_start: 0xffff_8000_0000_0000,
     entry_bytes: 16,
     entry_stub_prefix: "asm_",

@@ -4,10 +4,13 @@
 //! The kernel finds the file behind a user address itself, so a stack means the same whether or
 //! not its process is still there, and no record of a process's mappings has to keep up with it.
 
+pub mod python;
+
 use crate::{Intrinsic, Limits, abi};
 
 /// A captured stack is words: these flags, the address of the function that an fentry, fexit or
-/// kretprobe is on (else 0), and the frames, innermost first.
+/// kretprobe is on (else 0), and the frames, innermost first. In a user stack the second word is the pid
+/// if some frame lies in no file, and else 0, so that the same calls make the same stack in any process.
 pub const HEADER_WORDS: u32 = 2;
 /// There were more frames than these.
 pub const TRUNCATED: u64 = 1;
@@ -56,6 +59,12 @@ impl Place {
     /// It follows a call, so the byte before it says which function it is in.
     pub const AFTER_CALL: u64 = 1 << 62;
     pub const OFFSET_BITS: u32 = 31;
+    /// It is no frame, but the id of a [`Detail::StackCopy`] that has the rest of them.
+    pub const CONTINUED: u64 = 1 << 60;
+
+    pub fn continuation(self) -> Option<u64> {
+        (self.0 >> Self::CONTINUED.trailing_zeros() == 1).then_some(self.0)
+    }
 
     pub fn new(file: FileKey, offset: u32) -> Place {
         Place(Self::IN_FILE | u64::from(file.0) << Self::OFFSET_BITS | u64::from(offset))
@@ -82,6 +91,43 @@ pub const NODE_LEVELS: u32 = 3;
 pub const MAX_NODES: u32 = 32_768;
 /// The most files that the kernel can be asking for at once.
 pub const MAX_WANTED: u32 = 256;
+/// With this bit, the kernel asks for the names of the code that the process of that pid has made.
+pub const WANTED_PROCESS: u32 = 1 << FileKey::BITS;
+
+/// The first word of a record in the ring of details. The second is its id.
+#[derive(Clone, Copy, Debug)]
+pub enum Detail {
+    PythonCode,
+    /// The top of a stack that led into a file without a table.
+    StackCopy,
+}
+
+pub const DETAILS_BYTES: u32 = 2 << 20;
+
+/// The further words of a [`Detail::StackCopy`], by their places. The pages follow.
+#[derive(Clone, Copy, Debug)]
+pub enum CopyWord {
+    Process = 2,
+    Pc,
+    Sp,
+    Bp,
+    Di,
+    Bx,
+    /// Unless it is 0, where `rbx` is saved.
+    BxAt,
+    AfterCall,
+    /// The address of the first page.
+    Start,
+    /// A bit for each page that could be read.
+    Copied,
+}
+
+pub const COPY_HEADER_BYTES: usize = 8 * (CopyWord::Copied as usize + 1);
+pub const COPY_PAGES: usize = 8;
+pub const COPY_PAGE_BYTES: usize = 4096;
+
+/// Where `ucontext_t` keeps the interrupted `rdi`, `rbp`, `rbx`, `rsp` and `rip`.
+pub const SIGNAL_FRAME: [i32; 5] = [104, 120, 128, 160, 168];
 
 /// How to get from a frame to its caller's. The CFA is the caller's stack pointer, and the return
 /// address lies just below it.
@@ -137,6 +183,38 @@ impl Rule {
         Rule(self.0 | words.min(Self::BX_LOST) << Self::SAVED_BX_SHIFT)
     }
 
+    pub fn step(self) -> Step {
+        use Step::*;
+        const ALL: [Step; 12] = [
+            FramePointer,
+            FromSp,
+            FromBp,
+            FromBx,
+            SavedAboveSp,
+            SavedBelowBp,
+            Plt,
+            Signal,
+            ReturnInDi,
+            Outermost,
+            Unsupported,
+            Node,
+        ];
+        let number = self.0 & ((1 << Self::SAVED_BP_SHIFT) - 1);
+        ALL.into_iter().find(|&step| step as u32 == number).unwrap_or(Unsupported)
+    }
+
+    pub fn words(self) -> u32 {
+        self.0 >> Self::WORDS_SHIFT
+    }
+
+    pub fn saved_bp(self) -> u32 {
+        self.0 >> Self::SAVED_BP_SHIFT & Self::MAX_SAVED_BP
+    }
+
+    pub fn saved_bx(self) -> u32 {
+        self.0 >> Self::SAVED_BX_SHIFT & Self::BX_LOST
+    }
+
     pub fn bare(step: Step) -> Rule {
         Rule(step as u32)
     }
@@ -161,6 +239,7 @@ macro_rules! members {
 
 members! {
     TaskMemory = "task_struct.mm",
+    TaskThreadPointer = "task_struct.thread.fsbase",
     TaskUprobes = "task_struct.utask",
     MemoryRoot = "mm_struct.mm_mt.ma_root",
     MemoryVdso = "mm_struct.context.vdso",
@@ -238,6 +317,8 @@ crate::ids::named! {
         Folded = "FOLDED",
         /// `main 0x401135`, of the second frame alone.
         Caller = "CALLER",
+        /// A line of `#0 main at /bin/true.py:3`, for Python's frames alone.
+        Python = "PYTHON",
     }
 }
 
