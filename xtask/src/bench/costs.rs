@@ -32,7 +32,8 @@ const HANDLER: Case = Case {
     weight: 1,
 };
 const USER: Case = Case { script: "user_count", kind: "user", calls: 200, ..HANDLER };
-const KERNEL: Case = Case { script: "kernel_count", kind: "kernel", calls: 200, ..HANDLER };
+const KERNEL: Case =
+    Case { script: "kernel_count", kind: "kernel", batches: 2000, calls: 100, ..HANDLER };
 
 impl Case {
     fn workload(self) -> String {
@@ -92,6 +93,28 @@ pub fn handlers(tracers: &Tracers, rounds: usize) -> Result<()> {
 pub fn stacks(tracers: &Tracers, rounds: usize) -> Result<()> {
     let case = Case { script: "stacks", calls: 500, ..HANDLER };
     case.compare("Own cost: count by a user stack of 20 frames", tracers, rounds).map(drop)
+}
+
+/// The workload fills every CPU, so the example takes all the samples that it would without `-c`.
+pub fn profile(tracers: &Tracers, rounds: usize) -> Result<()> {
+    const SECONDS: f64 = 6.0;
+    let cpus = std::thread::available_parallelism()?.get();
+    let workload = format!("./spinning {cpus} {SECONDS}");
+    let mut entrants = [
+        tracers.rtap(&["--example", "profile", "-c", &workload]),
+        entrant("sh", &["-c", &workload]),
+    ];
+    let all = interleave(&mut entrants, rounds, |command| {
+        let (output, wanted) = (command.read()?, 99.0 * SECONDS * cpus as f64);
+        let whole = output.lines().filter(|line| line.contains(";work;descend;"));
+        let samples: f64 = whole.filter_map(|it| it.rsplit(' ').next()?.parse::<f64>().ok()).sum();
+        let is_complete = command.get_program() == "sh" || samples > 0.9 * wanted;
+        ensure!(is_complete, "it took {samples} whole stacks of {wanted}");
+        Ok(fs::read_to_string("percent")?.trim().parse()?)
+    })?;
+    println!("\nThe example `profile` at 99 Hz, on {cpus} busy CPUs, as a share of one");
+    println!("  {}", all[0].paired(&all[1], |traced, alone| traced - alone).spread("%"));
+    Ok(())
 }
 
 pub fn user_functions(tracers: &Tracers, rounds: usize) -> Result<()> {

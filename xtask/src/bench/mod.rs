@@ -45,6 +45,8 @@ enum Row {
     Globals,
     /// The own cost of a user stack
     Stacks,
+    /// The share of a core that the example `profile` takes
+    Profile,
     /// The whole cost of probes on a user function
     User,
     /// The whole cost of probes on a kernel function, in the 6.12 guest
@@ -88,8 +90,9 @@ fn measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
             Row::Events => costs::handlers(tracers, rounds(7)),
             Row::Globals => costs::globals(tracers, rounds(7)),
             Row::Stacks => costs::stacks(tracers, rounds(5)),
+            Row::Profile => costs::profile(tracers, rounds(5)),
             Row::User => costs::user_functions(tracers, rounds(5)),
-            Row::Kernel => costs::kernel_functions(tracers, rounds(3)),
+            Row::Kernel => costs::kernel_functions(tracers, rounds(5)),
             Row::Print => floods::print(tracers, rounds(3)),
             Row::Sort => floods::sort(tracers, rounds(3)),
             Row::List => answers::list(tracers, rounds(7)),
