@@ -1,8 +1,9 @@
-/* spinning THREADS SECONDS: measures what a sampling profiler, which is this process's parent, takes.
+/* spinning THREADS WARMING MEASURING: measures what a profiler at 99 Hz, this process's parent, takes once it has run
+ * for some seconds.
  *
- * Each thread, on a CPU of its own and 20 frames deep, reads the clock without pause, and adds up the gaps that
- * interrupts leave. Longer gaps are other tasks or the host. The file "percent" gets that time and the parent's CPU time,
- * as a share of one core.
+ * Each thread, on a CPU of its own and 20 frames deep, reads the clock without pause, and adds up the gaps by their
+ * phase in the profiler's period. Its interrupts all fall at one phase, and other gaps at any. The file "percent" gets
+ * that peak and the parent's CPU time, as a share of one core.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -12,21 +13,29 @@
 #include <time.h>
 #include <unistd.h>
 
-static const double SHORTEST_GAP = 0.3e-6, LONGEST_GAP = 200e-6;
-static double seconds, lost[CPU_SETSIZE];
+enum { PERIOD = 1000000000 / 99, PHASES = 101, SHORTEST_GAP = 300, LONGEST_GAP = 300000 };
+static long start, end, lost[CPU_SETSIZE];
 
-static double time_of(clockid_t clock) {
+static long time_of(clockid_t clock) {
   struct timespec now;
   clock_gettime(clock, &now);
-  return now.tv_sec + now.tv_nsec / 1e9;
+  return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-__attribute__((noipa)) static double descend(int depth) {
+static int ascending(const void *a, const void *b) {
+  return (*(long *)a > *(long *)b) - (*(long *)a < *(long *)b);
+}
+
+__attribute__((noipa)) static long descend(int depth) {
   if (depth) return descend(depth - 1);
-  double gaps = 0, last = time_of(CLOCK_MONOTONIC), end = last + seconds;
-  for (double now; (now = time_of(CLOCK_MONOTONIC)) < end; last = now)
-    if (now - last > SHORTEST_GAP && now - last < LONGEST_GAP) gaps += now - last;
-  return gaps;
+  long gaps[PHASES] = {0}, peak = 0;
+  for (long now, last = 0; (now = time_of(CLOCK_MONOTONIC)) < end; last = now)
+    if (now < start) getppid(); /* The profiler reads the kernel's symbols when it first needs them. */
+    else if (now - last > SHORTEST_GAP && now - last < LONGEST_GAP) gaps[last % PERIOD * PHASES / PERIOD] += now - last;
+  for (int phase = 0; phase < PHASES; phase++)
+    if (gaps[phase] + gaps[(phase + 1) % PHASES] > peak) peak = gaps[phase] + gaps[(phase + 1) % PHASES];
+  qsort(gaps, PHASES, sizeof *gaps, ascending);
+  return peak - 2 * gaps[PHASES / 2];
 }
 
 __attribute__((noipa)) static void *work(void *thread) {
@@ -40,14 +49,16 @@ __attribute__((noipa)) static void *work(void *thread) {
 
 int main(int argc, char **argv) {
   clockid_t parent;
-  if (argc != 3 || clock_getcpuclockid(getppid(), &parent)) return 2;
+  if (argc != 4 || clock_getcpuclockid(getppid(), &parent)) return 2;
   long count = atol(argv[1]);
-  seconds = atof(argv[2]);
+  start = time_of(CLOCK_MONOTONIC) + atol(argv[2]) * 1000000000;
+  end = start + atol(argv[3]) * 1000000000;
   pthread_t threads[count];
-  double total = -time_of(parent);
   for (long thread = 0; thread < count; thread++) pthread_create(&threads[thread], NULL, work, (void *)thread);
+  sleep(atol(argv[2]));
+  long total = -time_of(parent);
   for (long thread = 0; thread < count; thread++) pthread_join(threads[thread], NULL), total += lost[thread];
   total += time_of(parent);
   FILE *result = fopen("percent", "w");
-  return !result || fprintf(result, "%f\n", 100 * total / seconds) < 0 || fclose(result);
+  return !result || fprintf(result, "%f\n", 100.0 * total / (end - start)) < 0 || fclose(result);
 }

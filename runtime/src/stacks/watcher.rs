@@ -22,8 +22,9 @@ pub struct UnwindMaps {
     pub described: Option<Map>,
 }
 
-/// How often the kernel is asked which files it has missed.
+/// How often the kernel is asked which files it has missed: soon after anything new, and at the least.
 const ASK_INTERVAL: Duration = Duration::from_millis(50);
+const LONGEST_ASK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Watcher {
     watched: Arc<Watched>,
@@ -139,14 +140,18 @@ impl Watched {
         let mut fds = vec![closed.as_fd()];
         fds.extend(self.feeds.iter().map(Feed::as_fd));
         fds.extend(self.details.as_ref().map(AsFd::as_fd));
-        let mut asked = Instant::now();
+        let (mut asked, mut stirred) = (Instant::now(), Instant::now());
         loop {
-            let ready = sys::poll(&fds, ASK_INTERVAL);
+            let ready =
+                sys::poll(&fds, (stirred.elapsed() / 10).clamp(ASK_INTERVAL, LONGEST_ASK_INTERVAL));
             if ready[0] {
                 return;
             }
             let mut findings = self.lock();
             let busy = self.catch_up(&mut findings);
+            if busy {
+                stirred = Instant::now();
+            }
             let has_details = self.details.is_some() && ready.last() == Some(&true);
             if has_details || asked.elapsed() >= ASK_INTERVAL {
                 findings.files.take_wanted().into_iter().for_each(|key| findings.provide(key));

@@ -97,23 +97,19 @@ pub fn stacks(tracers: &Tracers, rounds: usize) -> Result<()> {
 
 /// The workload fills every CPU, so the example takes all the samples that it would without `-c`.
 pub fn profile(tracers: &Tracers, rounds: usize) -> Result<()> {
-    const SECONDS: f64 = 6.0;
+    const WARMING: f64 = 6.0;
+    const MEASURING: f64 = 10.0;
     let cpus = std::thread::available_parallelism()?.get();
-    let workload = format!("./spinning {cpus} {SECONDS}");
-    let mut entrants = [
-        tracers.rtap(&["--example", "profile", "-c", &workload]),
-        entrant("sh", &["-c", &workload]),
-    ];
+    let workload = format!("./spinning {cpus} {WARMING} {MEASURING}");
+    let mut entrants = [tracers.rtap(&["--example", "profile", "-c", &workload])];
     let all = interleave(&mut entrants, rounds, |command| {
-        let (output, wanted) = (command.read()?, 99.0 * SECONDS * cpus as f64);
+        let (output, wanted) = (command.read()?, 99.0 * (WARMING + MEASURING) * cpus as f64);
         let whole = output.lines().filter(|line| line.contains(";work;descend;"));
         let samples: f64 = whole.filter_map(|it| it.rsplit(' ').next()?.parse::<f64>().ok()).sum();
-        let is_complete = command.get_program() == "sh" || samples > 0.9 * wanted;
-        ensure!(is_complete, "it took {samples} whole stacks of {wanted}");
+        ensure!(samples > 0.95 * wanted, "it took {samples} whole stacks of {wanted}");
         Ok(fs::read_to_string("percent")?.trim().parse()?)
     })?;
-    println!("\nThe example `profile` at 99 Hz, on {cpus} busy CPUs, as a share of one");
-    println!("  {}", all[0].paired(&all[1], |traced, alone| traced - alone).spread("%"));
+    report(&format!("The example `profile` on {cpus} busy CPUs, as a share of one"), "%", &all);
     Ok(())
 }
 

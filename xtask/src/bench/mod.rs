@@ -90,7 +90,7 @@ fn measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<()> {
             Row::Events => costs::handlers(tracers, rounds(7)),
             Row::Globals => costs::globals(tracers, rounds(7)),
             Row::Stacks => costs::stacks(tracers, rounds(5)),
-            Row::Profile => costs::profile(tracers, rounds(5)),
+            Row::Profile => costs::profile(tracers, rounds(3)),
             Row::User => costs::user_functions(tracers, rounds(5)),
             Row::Kernel => costs::kernel_functions(tracers, rounds(5)),
             Row::Print => floods::print(tracers, rounds(3)),

@@ -20,8 +20,10 @@ use super::targets::Targets;
 use crate::Error;
 use crate::load::Maps;
 
-/// A handler that ends the session wakes nobody, so the loop looks this often by itself.
+/// A handler that prints a little, or ends the session, wakes nobody. So the loop looks this often by
+/// itself; and if there are no records to wait for, less often as the session goes on.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) trait Source {
     /// Does some of the work that is due by `now`, the time since tracing began. It must return
@@ -90,7 +92,8 @@ pub(super) fn serve(
             return;
         }
         script.follow_clock();
-        let pause = sources.iter().map(|source| source.pause()).fold(LOOK_INTERVAL, Duration::min);
+        let look = (now / 25).clamp(LOOK_INTERVAL, LONGEST_LOOK_INTERVAL);
+        let pause = sources.iter().map(|source| source.pause()).fold(look, Duration::min);
         let descriptors: Vec<_> = sources.iter().filter_map(|source| source.descriptor()).collect();
         if endings.wait(&descriptors, Some(start + due.min(start.elapsed() + pause))) {
             return;

@@ -95,7 +95,7 @@ impl Source for Records {
         match self.next {
             Next::AtOnce => Duration::ZERO,
             Next::AfterPause => BATCH_INTERVAL,
-            Next::WhenWoken => Duration::MAX,
+            Next::WhenWoken => super::LOOK_INTERVAL,
         }
     }
 
