@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, ValueEnum, ValueHint};
@@ -94,17 +94,46 @@ pub struct Cli {
     /// Stop after this long
     #[arg(short = 'T', value_name = "SECONDS", value_parser = seconds, help_heading = "Running")]
     pub timeout: Option<Duration>,
-    /// Write the script's output to this file
-    #[arg(short = 'o', value_name = "FILE", help_heading = "Running")]
-    pub output: Option<PathBuf>,
     /// Name the session, and so the folder of its procfs files
     #[arg(short = 'm', value_name = "NAME", help_heading = "Running")]
     pub name: Option<String>,
-    /// Draw the output's folded stacks (a;b;c COUNT) as a flame graph
-    #[arg(long, value_name = "FILE.svg", help_heading = "Running")]
+    /// Run on this host, through ssh; may be repeated
+    #[arg(long = "remote", value_name = "[USER@]HOST", value_parser = crate::remote::host, help_heading = "Running")]
+    pub hosts: Vec<String>,
+    /// Start each line with the number of its host
+    #[arg(long, requires = "hosts", help_heading = "Running")]
+    pub remote_prefix: bool,
+    /// Be the far end of --remote
+    #[arg(long, value_name = "CHECKSUM", hide = true, exclusive = true)]
+    pub serve: Option<String>,
+    #[arg(skip)]
+    pub commission: Option<crate::remote::Commission>,
+
+    /// Write it to this file, whose name may hold strftime's patterns
+    #[arg(short = 'o', value_name = "FILE", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    /// Go on in FILE.0, FILE.1 and so on at this size, and keep the last N
+    #[arg(short = 'S', value_name = "MB[,N]", requires = "output", help_heading = "Output")]
+    #[arg(value_parser = crate::sinks::rotation)]
+    pub rotation: Option<crate::sinks::Rotation>,
+    /// Keep only the newest, and write it on SIGUSR1 and at the end
+    #[arg(short = 'F', help_heading = "Output")]
+    pub flight_recorder: bool,
+    /// text, or json for one object a line
+    #[arg(long, value_enum, default_value_t = OutputFormat::Text, help_heading = "Output")]
+    #[arg(hide_possible_values = true, hide_default_value = true)]
+    pub format: OutputFormat,
+    /// Serve /metrics to Prometheus; a bare port is on loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = crate::listen::address, help_heading = "Output")]
+    pub listen: Option<std::net::SocketAddr>,
+    /// Draw its folded stacks (a;b;c COUNT) as a flame graph
+    #[arg(long, value_name = "FILE.svg", help_heading = "Output")]
     pub flamegraph: Option<PathBuf>,
-    /// The size of the buffer that carries output from the kernel
-    #[arg(short = 's', value_name = "MB", help_heading = "Running")]
+    /// Write them as a profile for pprof
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub pprof: Option<PathBuf>,
+    /// The size of the buffer that carries it from the kernel, and of that of -F
+    #[arg(short = 's', value_name = "MB", help_heading = "Output")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=rtap_runtime::LARGEST_RING >> 20))]
     pub ring_megabytes: Option<u64>,
 
@@ -171,21 +200,21 @@ pub enum When {
     Never,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OutputFormat {
+    Text,
+    Json,
+}
+
 /// The flags of stap that ask for something that rtap does not do.
 #[derive(Debug, Args)]
 struct Foreign {
     #[arg(short = 'a', hide = true)]
     architecture: Option<String>,
-    #[arg(short = 'F', hide = true)]
-    flight_recorder: bool,
-    #[arg(short = 'S', hide = true)]
-    rotate: Option<String>,
     #[arg(short = 'i', long, hide = true)]
     interactive: bool,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
     monitor: Option<Option<String>>,
-    #[arg(long, hide = true)]
-    remote: Option<String>,
     #[arg(long, hide = true)]
     sysroot: Option<String>,
     #[arg(long, hide = true)]
@@ -215,29 +244,33 @@ struct Ignored {
 }
 
 impl Cli {
-    /// Refuses the flags of stap that rtap cannot honour.
+    pub fn wants_profile(&self) -> bool {
+        self.flamegraph.is_some() || self.pprof.is_some()
+    }
+
+    pub fn script_file(&self) -> Option<&Path> {
+        let is_inline =
+            self.script.is_some() || self.list.is_some() || self.list_variables.is_some();
+        self.operands.first().filter(|_| !is_inline && !self.example).map(Path::new)
+    }
+
+    /// Refuses the flags that rtap cannot honour.
     pub fn check(&self) -> Result<(), Diagnostic> {
+        let runs = self.script.is_some()
+            || self.script_file().is_some()
+            || (self.example && !self.operands.is_empty());
+        let looks =
+            self.doc.is_some() || self.doctor || self.last_pass.is_some_and(|pass| pass < 5);
+        if self.format == OutputFormat::Json && (looks || !runs) {
+            return Err(Diagnostic::error("--format json is for the output of a script that runs")
+                .note("give a script, or leave the flag out"));
+        }
         let flags = &self.foreign;
         let other_architecture = flags.architecture.as_ref().is_some_and(|name| name != "x86_64");
         let refusals = [
             (other_architecture, "-a", "rtap compiles for x86_64 only"),
-            (
-                flags.flight_recorder,
-                "-F",
-                "rtap stays in the foreground: run it under systemd-run or nohup, with -o FILE",
-            ),
-            (
-                flags.rotate.is_some(),
-                "-S",
-                "pipe the output to a program that rotates it, such as split or rotatelogs",
-            ),
             (flags.interactive, "-i", "give each script with -e"),
             (flags.monitor.is_some(), "--monitor", "print the globals from `probe timer.s(1)`"),
-            (
-                flags.remote.is_some(),
-                "--remote",
-                "rtap is one file: copy it to that host, and run it with ssh",
-            ),
             (
                 flags.sysroot.is_some(),
                 "--sysroot",

@@ -7,13 +7,13 @@ use std::thread;
 use std::time::Instant;
 
 use rtap_ir::parallel::STACK_BYTES;
-use rtap_ir::{FileId, Program};
+use rtap_ir::{Audience, FileId, Program};
 use rtap_passes::{Compiler, Options, Traced};
 use rtap_syntax::ast::Script;
 use rtap_syntax::{Diagnostic, Severity, Sources};
 use rtap_target::{Machine, Target};
 
-use crate::cli::Cli;
+use crate::cli::{Cli, OutputFormat};
 use crate::console::{Console, Measure};
 use crate::targets::Targets;
 use crate::{Failure, examples, files, limits};
@@ -90,8 +90,17 @@ fn passes(cli: &Cli, targets: &Targets, console: &Console) -> Result<Product, Fa
         .into());
     }
     let (options, warnings) = options(cli, targets.first, arguments)?;
-    let compiler =
-        Compiler::confined(&machine, &options, targets.confinement.clone(), &mut sources);
+    let audience = Audience {
+        wants_json: cli.format == OutputFormat::Json,
+        scrapes: cli.listen.is_some(),
+        remote: cli.commission.as_ref().map(|it| it.request.host.clone()),
+    };
+    let compiler = Compiler::in_setting(
+        &machine,
+        &options,
+        (targets.confinement.clone(), audience),
+        &mut sources,
+    );
     let mut run = Run { compiler, warnings, cli, console };
 
     if listing {
@@ -145,7 +154,8 @@ fn read<'a>(cli: &'a Cli, sources: &mut Sources) -> Result<(FileId, &'a [OsStrin
         let example = examples::find(&name)?;
         return Ok((sources.add(format!("{}.rtp", example.name), example.text), arguments));
     }
-    let text = files::read_script(Path::new(first)).map_err(|error| {
+    let sent = cli.commission.as_ref().and_then(|it| it.request.script.clone());
+    let text = sent.map_or_else(|| files::read_script(Path::new(first)), Ok).map_err(|error| {
         let error = Diagnostic::cannot(format!("read {name}"), &error);
         match examples::find(&name) {
             Ok(example) => error

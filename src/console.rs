@@ -1,15 +1,20 @@
-//! Everything that rtap says on stderr. Colour, progress and chatter are for terminals only.
+//! Everything that rtap says on stderr, and under `--format json` in the output too. Colour, progress and
+//! chatter are for terminals only.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rtap_syntax::{Diagnostic, Sources, render_all};
 
+use rtap_runtime::Sink;
+
 use crate::cli::{Cli, When};
+use crate::objects::Object;
+use crate::sinks::SharedSink;
 
 /// A step that ends sooner shows nothing.
 const PROGRESS_DELAY: Duration = Duration::from_secs(1);
@@ -18,6 +23,9 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Console {
     terminal: bool,
+    /// Someone sees the messages as they come, here or through `--remote`.
+    is_watched: bool,
+    objects: Arc<OnceLock<SharedSink>>,
     colour: bool,
     verbose: bool,
     warnings: bool,
@@ -34,23 +42,73 @@ impl Console {
     pub fn new(cli: &Cli) -> Console {
         let terminal = io::stderr().is_terminal();
         let (colour, verbose) = (wants_colour(cli.color, terminal), cli.verbose > 0);
-        Console { terminal, colour, verbose, warnings: !cli.no_warnings, activity: Arc::default() }
+        let is_watched =
+            terminal || cli.commission.as_ref().is_some_and(|it| it.request.is_watched);
+        let (objects, activity) = Default::default();
+        Console {
+            terminal,
+            is_watched,
+            objects,
+            colour,
+            verbose,
+            warnings: !cli.no_warnings,
+            activity,
+        }
+    }
+
+    pub fn send_objects_to(&self, sink: SharedSink) {
+        _ = self.objects.set(sink);
+    }
+
+    pub fn objects(&self) -> Option<SharedSink> {
+        self.objects.get().cloned()
+    }
+
+    fn send(&self, object: impl FnOnce() -> Object) {
+        self.objects().map(|mut sink| sink.write(&object().line()));
     }
 
     pub fn report(&self, diagnostics: &[Diagnostic], sources: &Sources) {
         let shown: Vec<_> =
             diagnostics.iter().filter(|one| self.warnings || one.is_error()).cloned().collect();
+        shown.iter().for_each(|diagnostic| self.send(|| Object::of(diagnostic, sources)));
         self.write(render_all(&shown, sources, self.colour).as_bytes());
     }
 
     /// Shows a diagnostic that has no place in a script, even under `-w`.
     pub fn insist(&self, diagnostic: &Diagnostic) {
+        self.show_both(diagnostic, || Object::of(diagnostic, &Sources::default()));
+    }
+
+    /// The same of a host of `--remote`.
+    pub fn insist_about(&self, host: &str, error: &Diagnostic) {
+        let named = Diagnostic { message: format!("{host}: {}", error.message), ..error.clone() };
+        self.show_both(&named, || Object {
+            host: Some(host.into()),
+            ..Object::of(error, &Sources::default())
+        });
+    }
+
+    pub fn loss(&self, message: &str, counted: Option<(&'static str, u64)>) {
+        self.show_both(&Diagnostic::warning(message), || Object::loss(message, counted));
+    }
+
+    fn show_both(&self, diagnostic: &Diagnostic, object: impl FnOnce() -> Object) {
+        self.send(object);
         self.write(diagnostic.render(&Sources::default(), self.colour).as_bytes());
+    }
+
+    /// A line of another host's stderr.
+    pub fn relay(&self, host: &str, line: &[u8]) {
+        self.write(&[host.as_bytes(), b": ", line, b"\n"].concat());
     }
 
     /// What the script gave to `warn()`, in stap's form.
     pub fn script_warning(&self, text: &[u8]) {
         if self.warnings {
+            self.send(|| {
+                Object::of(&Diagnostic::warning(String::from_utf8_lossy(text)), &Sources::default())
+            });
             let label: &[u8] =
                 if self.colour { b"\x1b[1;33mWARNING\x1b[0m: " } else { b"WARNING: " };
             self.write(&[label, text.strip_suffix(b"\n").unwrap_or(text), b"\n"].concat());
@@ -73,7 +131,7 @@ impl Console {
 
     /// A line for someone who is watching.
     pub fn status(&self, line: &str) {
-        if self.terminal || self.verbose {
+        if self.is_watched || self.verbose {
             let (dim, reset) = if self.colour { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
             self.write(format!("{dim}{line}{reset}\n").as_bytes());
         }

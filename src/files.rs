@@ -28,22 +28,15 @@ pub fn check_writable(path: &Path) -> Result<(), Diagnostic> {
     writable.map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error))
 }
 
-/// The file of `-o`, or stdout, unbuffered.
-pub fn open_output(path: Option<&Path>) -> Result<File, Diagnostic> {
-    match path {
-        Some(path) => File::create(path)
-            .map_err(|error| Diagnostic::cannot(format!("write {}", path.display()), &error)),
-        None => io::stdout()
-            .as_fd()
-            .try_clone_to_owned()
-            .map(File::from)
-            .map_err(|error| Diagnostic::cannot("write the output", &error)),
-    }
+/// Unbuffered.
+pub fn stdout() -> Result<File, Diagnostic> {
+    let copy = io::stdout().as_fd().try_clone_to_owned();
+    copy.map(File::from).map_err(|error| Diagnostic::cannot("write the output", &error))
 }
 
 /// Writes to stdout. A reader that has left, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Diagnostic> {
-    match open_output(None)?.write_all(text.as_ref()) {
+    match stdout()?.write_all(text.as_ref()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Diagnostic::cannot("write the output", &error))
         }

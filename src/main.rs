@@ -8,7 +8,10 @@ mod doctor;
 mod examples;
 mod files;
 mod limits;
+mod listen;
+mod objects;
 mod reference;
+mod remote;
 mod session;
 mod sinks;
 mod targets;
@@ -16,10 +19,11 @@ mod targets;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rtap_runtime::Sink;
 use rtap_stdlib::Kind;
 use rtap_syntax::Diagnostic;
 
-use crate::cli::Cli;
+use crate::cli::{Cli, OutputFormat};
 use crate::console::Console;
 use crate::targets::Targets;
 
@@ -43,16 +47,36 @@ fn main() -> ExitCode {
             return ExitCode::from(u8::from(usage.use_stderr()));
         }
     };
+    let cli = match cli.serve.as_deref().map(remote::accept) {
+        None => cli,
+        Some(Ok(sent)) => sent,
+        Some(Err(cause)) => {
+            Console::new(&cli).insist(&Diagnostic::cannot("take the request of --remote", &cause));
+            return ExitCode::FAILURE;
+        }
+    };
     let console = Console::new(&cli);
     let result = run(&cli, &console);
     if let Err(Failure::Error(error)) = &result {
         console.insist(error);
     }
+    // A recorder may still hold that.
+    console.objects().map(|mut objects| objects.finish());
     ExitCode::from(u8::from(result.is_err()))
 }
 
 fn run(cli: &Cli, console: &Console) -> Result<(), Failure> {
     cli.check()?;
+    if cli.format == OutputFormat::Json {
+        console.send_objects_to(sinks::SharedSink::new(sinks::output(cli, console)?));
+        if cli.output.is_none() {
+            // What the script's commands print must not come between the objects.
+            _ = rustix::stdio::dup2_stdout(std::io::stderr());
+        }
+    }
+    if !cli.hosts.is_empty() {
+        return remote::run(cli, console);
+    }
     let text = match cli {
         Cli { doc: Some(name), .. } => reference::explain(name)?.into_bytes(),
         Cli { doctor: true, .. } => {

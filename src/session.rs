@@ -6,6 +6,7 @@ use rtap_syntax::{Diagnostic, Sources};
 
 use crate::cli::Cli;
 use crate::console::{Console, Measure};
+use crate::listen::Server;
 use crate::{Failure, sinks};
 
 pub fn run(
@@ -25,14 +26,26 @@ pub fn run(
             ring_size: cli.ring_megabytes.map(|megabytes| megabytes << 20),
             verbose: cli.verbose > 0,
         };
-        let mut sinks = sinks::open(cli)?;
+        let server = cli.listen.map(Server::start).transpose()?;
+        if let Some(Server { address, .. }) = &server {
+            let tell = if cli.listen == Some(*address) { Console::status } else { Console::remark };
+            tell(console, &format!("Metrics are at http://{address}/metrics"));
+        }
+        let mut sinks = sinks::profiles(cli, cli.format)?;
+        sinks.push(sinks::output(cli, console)?);
+        sinks.extend(
+            cli.commission.as_ref().and_then(|it| it.relay.clone()).map(|it| Box::new(it) as _),
+        );
         let mut sinks: Vec<_> = sinks.iter_mut().map(|sink| &mut **sink as _).collect();
-        let extras = Extras { name: cli.name.clone() };
+        let extras = Extras {
+            name: cli.name.clone(),
+            scraper: server.as_ref().map(|it| it.scraper.clone()),
+        };
         rtap_runtime::run_into(program, &options, &extras, &mut sinks, &mut listener)
     };
     console.idle();
-    if let Some(path) = cli.flamegraph.as_ref().filter(|_| outcome.is_ok() && !cli.dry_run) {
-        console.status(&format!("Wrote {}; open it in a browser.", path.display()));
+    if outcome.is_ok() && !cli.dry_run {
+        sinks::announce_profiles(cli, console);
     }
     match outcome {
         Ok(Outcome::Finished) => return Ok(()),
@@ -61,7 +74,11 @@ impl Reporter for Listener<'_> {
     }
 
     fn loss(&mut self, message: &str) {
-        self.console.insist(&Diagnostic::warning(message));
+        self.console.loss(message, None);
+    }
+
+    fn counted_loss(&mut self, kind: &'static str, count: u64, message: &str) {
+        self.console.loss(message, Some((kind, count)));
     }
 
     fn script_warning(&mut self, text: &[u8]) {

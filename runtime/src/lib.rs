@@ -8,6 +8,8 @@ mod sys;
 
 mod datum;
 
+mod structures;
+
 mod abort;
 
 mod delivery;
@@ -32,9 +34,11 @@ use std::time::Duration;
 use rtap_ir::{Intrinsic, Op, Program};
 
 pub use attach::Feature;
-pub use delivery::{FrameKind, Profile, Progress, Reporter, Sink, TextSink};
+pub use delivery::{FrameKind, Profile, Progress, Reporter, Scraper, Sink, TextSink};
 pub use rtap_diagnostic::Diagnostic as Error;
 pub use session::command_program;
+pub use sys::clock::format_now;
+pub use sys::signals::{UserSignal, catch as catch_signals, received as is_interrupted};
 
 /// The most bytes that the ring can have.
 pub const LARGEST_RING: u64 = 1 << 30;
@@ -55,8 +59,10 @@ pub struct Options {
 }
 
 /// What else a session can be told.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Extras {
+    /// `--listen`: where requests for its metrics come from.
+    pub scraper: Option<std::sync::Arc<Scraper>>,
     /// `-m`: what its folder is called.
     pub name: Option<String>,
 }
@@ -73,7 +79,7 @@ pub enum Outcome {
 /// Runs a whole session. The output is buffered here, and flushed whenever the script is idle.
 ///
 /// From now on the process catches SIGINT, SIGTERM and SIGHUP: the first ends the session, and a
-/// second kills the process.
+/// second kills the process. SIGUSR1 and SIGUSR2 go to the sinks.
 pub fn run_into(
     program: &Program,
     options: &Options,

@@ -68,7 +68,12 @@ fn mistakes_in_flags_exit_with_1() {
         ("-o /no/such/file", "cannot write /no/such/file"),
         ("-o /dev/full", "No space left"),
         ("-r 0.0.1 -p4", "0.0.1"),
-        ("--remote host", "--remote is not supported"),
+        ("--monitor", "--monitor is not supported"),
+        ("--remote=-oProxyCommand=x", "expected what ssh takes"),
+        ("-S 1", "-o <FILE>"),
+        ("-o x -S 1,0", "expected megabytes"),
+        ("--listen nowhere", "expected a port"),
+        ("--format json -p2", "a script that runs"),
     ] {
         rtap(flags.split(' ').chain(["-e", HELLO])).fails_with(reason);
     }

@@ -5,8 +5,13 @@ mod bad_input;
 mod command_line;
 mod exchanges;
 mod flamegraph;
+mod json;
 mod language;
+mod long_runs;
+mod metrics;
 mod probes;
+mod remote;
+mod running;
 
 use std::ffi::OsStr;
 use std::io::Write;

@@ -74,6 +74,22 @@ pub fn find_rtap(built: &[Executable]) -> Result<PathBuf> {
     Ok(rtap.context("cargo did not build rtap")?.path.clone())
 }
 
+/// A release build with the C library in it.
+pub fn build_static_rtap() -> Result<PathBuf> {
+    // With a target named, the flag does not reach the build scripts and macros.
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let flags = format!("target.{target}.rustflags=['-Ctarget-feature=+crt-static']");
+    find_rtap(&build(&[
+        "build",
+        "--package=rtap",
+        "--release",
+        "--target",
+        &target,
+        "--config",
+        &flags,
+    ])?)
+}
+
 /// Builds rtap in a cargo profile (`dev` or `release`), and returns its path.
 pub fn build_rtap(profile: &str) -> Result<PathBuf> {
     find_rtap(&build(&["build", "--package=rtap", "--profile", profile])?)

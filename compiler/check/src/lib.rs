@@ -18,6 +18,7 @@ use rtap_syntax::ast::Script;
 use rtap_target::Target;
 
 use crate::library::Library;
+pub use crate::library::tapsets_in;
 use crate::lower::Lowerer;
 
 #[derive(Clone, Debug, Default)]
@@ -72,11 +73,11 @@ impl<'a> Checker<'a> {
     pub fn new(
         target: &'a dyn Target,
         options: &'a Options,
-        confinement: Confinement,
+        setting: (Confinement, rtap_ir::Audience),
         sources: &'a mut Sources,
     ) -> Checker<'a> {
         let mut remarks = Remarks::default();
-        let library = Library::new(target, options, confinement, sources, &mut remarks.warnings);
+        let library = Library::new(target, options, setting, sources, &mut remarks.warnings);
         Checker {
             options,
             resolver: Resolver::new(target, options.traced.clone()),

@@ -180,7 +180,7 @@ pub enum Trigger {
     Exchange(Exchange),
 }
 
-/// A text that comes from outside, or is asked for. It is the block's `$value`.
+/// A text that comes from outside, or is asked for. Most are the block's `$value`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Exchange {
     /// Someone reads this file of the session's folder.
@@ -190,6 +190,8 @@ pub enum Exchange {
     /// Of standard input.
     Character,
     Line,
+    /// Someone asks for the metrics. The text is what the block prints.
+    Scrape,
 }
 
 /// Which system calls an event stands for.

@@ -222,6 +222,11 @@ intrinsics! {
     System = "__system"(String) -> Nothing, Output, User;
     /// Has the output go on in another file.
     SwitchFile = "__switch_file"() -> Nothing, Output, User;
+    /// `(name, keys)`: until `EndGlobal`, the values of each print are an element of this global, its
+    /// keys first. In a scrape, these are the metric's name and the names of its labels.
+    StartGlobal = "__start_global"(String, String) -> Nothing, Output, User;
+    /// `(kind)`: which a metric is, as Prometheus calls it.
+    EndGlobal = "__end_global"(String) -> Nothing, Output, User;
     /// A text as a JSON string, which is never cut.
     JsonText = "__json_text"(String) -> String, Pure, User;
     /// What `-m` calls the session.
@@ -254,6 +259,9 @@ intrinsics! {
     SiteText = "__site_text"(Fixed) -> String, Context, Compiler;
     /// [`Limits::max_string`](crate::Limits).
     MaxString = "__max_string"() -> Long, Pure, Compiler;
+    /// The two parts of [`Audience::remote`](crate::Audience), or -1 and `""`.
+    RemoteId = "__remote_id"() -> Long, Pure, Compiler;
+    RemoteName = "__remote_name"() -> String, Pure, Compiler;
     /// The id of the cgroup of [`Confinement`](crate::Confinement), or 0.
     Cgroup = "__cgroup"() -> Long, Pure, Compiler;
     /// [`Limits::max_backtrace`](crate::Limits).

@@ -44,8 +44,8 @@ pub use grouping::group_by;
 pub use intrinsic::{Effect, Intrinsic, RunsIn, Signature, Sort};
 pub use kprobes::MissedCounters;
 pub use module::{
-    Confinement, Constant, Features, Limits, Module, PreemptionGuard, SubjectId, Switching,
-    SymbolId, Table, TableId, TaskLayout, Text, WordCast,
+    Audience, Confinement, Constant, Features, Limits, Module, PreemptionGuard, SubjectId,
+    Switching, SymbolId, Table, TableId, TaskLayout, Text, WordCast,
 };
 pub use op::{BinaryOp, KeyMask, LocalId, Op, Order, SortBy};
 pub use program::{

@@ -191,9 +191,21 @@ pub struct Confinement {
     pub members: Vec<u32>,
 }
 
+/// Who takes a script's results, if not a person at this machine.
+#[derive(Clone, Debug, Default)]
+pub struct Audience {
+    /// `--format json`: each print keeps all its values.
+    pub wants_json: bool,
+    /// `--listen`.
+    pub scrapes: bool,
+    /// Under `--remote`: this host's place among those given, and its name there.
+    pub remote: Option<(u32, String)>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Module {
     pub architecture: &'static Architecture,
+    pub audience: Audience,
     pub confinement: Confinement,
     pub features: Features,
     /// What userspace runs: blocks, the functions that they call, and recipes. The first is always
@@ -226,6 +238,7 @@ impl Module {
             Default::default();
         Module {
             architecture,
+            audience: Audience::default(),
             confinement: Confinement::default(),
             features: Features::default(),
             counters: Vec::new(),

@@ -29,7 +29,7 @@ pub fn finish_userspace(draft: &mut Draft) -> Result<(), Errors> {
     let finish = |inliner: &mut Inliner<'_>, function: &Function| {
         let mut function = function.clone();
         inliner.flatten(&mut function, ProbeKind::Userspace)?;
-        crate::absorb_constants(&mut function);
+        crate::absorb_constants(&mut function, module);
         simplify(&mut function, module, crate::Side::User);
         Ok(function)
     };

@@ -7,10 +7,10 @@ mod members;
 mod pipeline;
 
 use rtap_check::Checker;
-pub use rtap_check::{Checked, Options, Traced};
+pub use rtap_check::{Checked, Options, Traced, tapsets_in};
 pub use rtap_diagnostic::Errors;
 use rtap_diagnostic::{Diagnostic, Sources, distinct};
-use rtap_ir::{Confinement, Draft, FileId, Program, Stage};
+use rtap_ir::{Audience, Confinement, Draft, FileId, Program, Stage};
 use rtap_syntax::ast::Script;
 use rtap_target::Target;
 
@@ -29,18 +29,18 @@ impl<'a> Compiler<'a> {
         options: &'a Options,
         sources: &'a mut Sources,
     ) -> Compiler<'a> {
-        Compiler::confined(target, options, Confinement::default(), sources)
+        Compiler::in_setting(target, options, Default::default(), sources)
     }
 
-    pub fn confined(
+    pub fn in_setting(
         target: &'a dyn Target,
         options: &'a Options,
-        confinement: Confinement,
+        setting: (Confinement, Audience),
         sources: &'a mut Sources,
     ) -> Compiler<'a> {
         Compiler {
             target,
-            checker: Checker::new(target, options, confinement, sources),
+            checker: Checker::new(target, options, setting, sources),
             warnings: Vec::new(),
         }
     }

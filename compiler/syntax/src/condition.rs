@@ -16,6 +16,7 @@ const FACTS: &[&str] = &[
     "systemtap_privilege",
     "guru_mode",
     "target",
+    "listening",
 ];
 
 enum Operand {
@@ -126,6 +127,7 @@ fn operand(tokens: &[Token], environment: &dyn Environment) -> Result<Option<Ope
             "runtime" => Operand::Fact("kernel".into()),
             "systemtap_privilege" => Operand::Fact("stapdev".into()),
             "target" => Operand::Fact(environment.target().into()),
+            "listening" => Operand::Number(environment.is_listening().into()),
             "guru_mode" => Operand::Number(environment.guru_mode().into()),
             _ if name.starts_with("CONFIG_") => {
                 Operand::Config(environment.config(name).unwrap_or_default())

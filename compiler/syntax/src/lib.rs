@@ -58,6 +58,11 @@ pub trait Environment {
         "none"
     }
 
+    /// Whether `--listen` is given.
+    fn is_listening(&self) -> bool {
+        false
+    }
+
     /// A value for `systemtap_v` other than [`LANGUAGE_VERSION`].
     fn language_version(&self) -> Option<&str> {
         None

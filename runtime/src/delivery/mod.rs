@@ -6,6 +6,7 @@
 mod commands;
 mod outbox;
 mod reporter;
+mod scraper;
 mod sink;
 
 use std::io::{self, ErrorKind};
@@ -20,8 +21,10 @@ use self::commands::Commands;
 pub(crate) use self::commands::SHELL;
 pub(crate) use self::outbox::Outbox;
 pub use self::reporter::{Progress, Reporter};
+pub use self::scraper::Scraper;
 pub use self::sink::{FrameKind, Profile, Sink, TextSink};
 use crate::Error;
+use crate::sys::signals::UserSignal;
 
 const SESSION_STACK: usize = 8 << 20;
 /// How often commands that wait for their turn are looked at.
@@ -36,6 +39,7 @@ enum Message {
     Command(Vec<u8>),
     AwaitCommands,
     SwitchFile,
+    Signal(UserSignal),
     Describe(Profile),
     /// The output is complete.
     Finish,
@@ -94,6 +98,11 @@ fn receive(
             }
             Ok(Message::SwitchFile) => {
                 if let Err(cause) = sinks.iter_mut().try_for_each(|sink| sink.switch_file()) {
+                    _ = status.failure.set(cause);
+                }
+            }
+            Ok(Message::Signal(signal)) => {
+                if let Err(cause) = sinks.iter_mut().try_for_each(|sink| sink.signalled(signal)) {
                     _ = status.failure.set(cause);
                 }
             }

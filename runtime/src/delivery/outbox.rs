@@ -119,6 +119,10 @@ impl Outbox {
         self.post(Message::SwitchFile);
     }
 
+    pub fn signalled(&mut self, signal: super::UserSignal) {
+        self.post(Message::Signal(signal));
+    }
+
     pub fn describe(&mut self, profile: super::Profile) {
         self.post(Message::Describe(profile));
     }
@@ -173,6 +177,11 @@ impl Reporter for Outbox {
 
     fn loss(&mut self, message: &str) {
         self.report_text(message, |reporter, text| reporter.loss(text));
+    }
+
+    fn counted_loss(&mut self, kind: &'static str, count: u64, message: &str) {
+        let message = message.to_owned();
+        self.report(move |reporter| reporter.counted_loss(kind, count, &message));
     }
 
     fn script_warning(&mut self, text: &[u8]) {

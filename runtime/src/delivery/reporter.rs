@@ -26,6 +26,10 @@ pub trait Reporter {
     fn loss(&mut self, message: &str) {
         self.warning(message);
     }
+    /// The same, of so many things of a kind, such as `events`.
+    fn counted_loss(&mut self, _kind: &'static str, _count: u64, message: &str) {
+        self.loss(message);
+    }
     /// The script called `warn()`. The text need not be UTF-8.
     fn script_warning(&mut self, text: &[u8]);
     /// A detail that `-v` asked for.

@@ -4,8 +4,10 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use crate::Error;
+use crate::sys::signals::UserSignal;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum FrameKind {
     Native,
     Kernel,
@@ -15,7 +17,7 @@ pub enum FrameKind {
 }
 
 /// What is known of the folded stacks in the output.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Profile {
     /// As the script has told them: a title, and the unit of the counts.
     pub labels: Option<(String, String)>,
@@ -30,6 +32,10 @@ pub trait Sink {
 
     /// The rest of the output is wanted in another file.
     fn switch_file(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn signalled(&mut self, _signal: UserSignal) -> io::Result<()> {
         Ok(())
     }
 

@@ -52,6 +52,21 @@ pub(super) fn table(counts: &[u64], start: i64, step: i64, limits: &Limits) -> S
     table + "\n"
 }
 
+/// The buckets that have samples, each with the least and the greatest value that it can hold.
+pub(super) fn structure(counts: &[u64], start: i64, step: i64) -> serde_json::Value {
+    let edge = |bucket: usize| match bucket {
+        0 => i128::from(i64::MIN),
+        _ if bucket == counts.len() => i128::from(i64::MAX) + 1,
+        _ if step != 0 => i128::from(start) + (bucket as i128 - 1) * i128::from(step),
+        ..=ZERO => 1 - (1 << (ZERO - bucket)),
+        _ => 1 << (bucket - ZERO - 1),
+    };
+    let long = |value: i128| value.min(i64::MAX.into()) as i64;
+    let used = counts.iter().enumerate().filter(|(_, count)| **count > 0);
+    let bucket = |(nth, count)| serde_json::json!({ "min": long(edge(nth)), "max": long(edge(nth + 1) - 1), "count": count });
+    serde_json::json!({ "type": "histogram", "buckets": Vec::from_iter(used.map(bucket)) })
+}
+
 fn shown_rows(counts: &[u64], logarithmic: bool) -> std::ops::Range<usize> {
     let used = |count: &u64| *count != 0;
     let (Some(first), Some(last)) = (counts.iter().position(used), counts.iter().rposition(used))

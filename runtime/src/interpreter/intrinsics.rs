@@ -192,14 +192,31 @@ impl<'a> Interpreter<'a> {
                 host.stacks.profile.labels = Some((title, unit));
                 return Ok(());
             }
-            StackText => Datum::uncut(host.stacks.stack_text(bytes(0), long(1))),
-            KernelSymbols => Datum::uncut(host.stacks.kernel_symbols(bytes(0), long(1))),
-            UserSymbols => Datum::uncut(host.stacks.user_symbols(bytes(0), long(1), long(2))),
+            StackText | KernelSymbols | UserSymbols => {
+                let (stacks, structures) = (&mut host.stacks, self.printer.structures_of_stacks());
+                Datum::uncut(match intrinsic {
+                    StackText => stacks.stack_text(bytes(0), long(1), structures),
+                    KernelSymbols => stacks.kernel_symbols(bytes(0), long(1), structures),
+                    _ => stacks.user_symbols(bytes(0), long(1), long(2), structures),
+                })
+            }
 
             HistogramText => {
                 let counts: Vec<u64> = bytes(0).chunks(8).map(first_word).collect();
                 let limits = &self.program.module.limits;
-                Datum::uncut(histogram::table(&counts, long(1), long(2), limits).into_bytes())
+                let text = histogram::table(&counts, long(1), long(2), limits).into_bytes().into();
+                if let Some(structures) = self.printer.structures_of_histograms() {
+                    structures.attach(&text, histogram::structure(&counts, long(1), long(2)));
+                }
+                Datum::uncut(text)
+            }
+            StartGlobal => {
+                self.printer.start_global(bytes(0), bytes(1));
+                return Ok(());
+            }
+            EndGlobal => {
+                self.printer.end_global(bytes(0), &mut self.outbox);
+                return Ok(());
             }
             RegexGroup => {
                 let group = host.regexes.group(bytes(0), bytes(1), long(2)).map_err(here)?;
@@ -219,9 +236,11 @@ impl<'a> Interpreter<'a> {
                 self.outbox.switch_file();
                 return Ok(());
             }
-            Printable => {
-                Datum::Text(Text { bytes: printable(bytes(0)).into(), uncut: args[0].is_uncut() })
-            }
+            Printable => match printable(bytes(0)) {
+                // So it keeps its structure.
+                shown if shown == bytes(0) => args[0].clone(),
+                shown => Datum::Text(Text { bytes: shown.into(), uncut: args[0].is_uncut() }),
+            },
             ZoneOffset => Datum::Long(clock::zone(long(0)).0),
             ZoneName => Datum::text(clock::zone(long(0)).1),
             Warn => {
@@ -243,8 +262,8 @@ impl<'a> Interpreter<'a> {
             | TaskStack | UserStack | UserAddresses | Lose | Exited | IsConfined | Prefault
             | MissReturns | KernelName | ReadCounter | CountError => return Err(misplaced(inst)),
             // The compiler replaces these.
-            ProbeKind | SiteText | MaxString | MaxBacktrace | Cgroup | SiteId | SiteFrame
-            | SiteShift | Spend | Expect | Refuse => {
+            ProbeKind | SiteText | MaxString | MaxBacktrace | Cgroup | RemoteId | RemoteName
+            | SiteId | SiteFrame | SiteShift | Spend | Expect | Refuse => {
                 return Err(misplaced(inst));
             }
         };

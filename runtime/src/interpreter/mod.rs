@@ -5,6 +5,8 @@
 mod elements;
 mod histogram;
 mod intrinsics;
+mod metrics;
+mod printer;
 mod regexes;
 mod terms;
 mod watchdog;
@@ -49,6 +51,7 @@ enum Pause<'a> {
 pub(crate) struct Interpreter<'a> {
     program: &'a Program,
     pub outbox: Outbox,
+    pub printer: printer::Printer,
     pub host: Host<'a>,
     pub watchdog: Watchdog,
     registers: Vec<Datum>,
@@ -65,6 +68,7 @@ impl<'a> Interpreter<'a> {
         Interpreter {
             program,
             outbox,
+            printer: printer::Printer::new(&program.module.audience),
             host,
             watchdog: Watchdog::default(),
             registers: Vec::new(),
@@ -77,7 +81,9 @@ impl<'a> Interpreter<'a> {
 
     /// Runs a userspace block.
     pub fn run(&mut self, block: FunctionId, globals: &mut Globals<'_>) -> Result<(), Abort> {
-        self.call(block, self.registers.len(), Some(globals)).map(drop)
+        let result = self.call(block, self.registers.len(), Some(globals));
+        self.printer.end_block();
+        result.map(drop)
     }
 
     /// Runs a function whose arguments have been pushed onto the registers, from `arguments` on.
@@ -262,7 +268,7 @@ impl<'a> Interpreter<'a> {
                 self.finish_text(args().any(Datum::is_uncut))
             }
             Op::Print(format) => {
-                self.outbox.append(|out| format.render(args().map(Datum::argument), out));
+                self.printer.print(format, args().map(Datum::argument), &mut self.outbox);
                 return Ok(());
             }
             _ => return self.execute_with_operands(inst, frame, globals),

@@ -137,11 +137,12 @@ impl Interpreter<'_> {
         while !record.is_empty() {
             let term = self.parse(record).ok_or_else(malformed)?;
             match &self.recipes[term.recipe] {
-                Some(Recipe { prints: Some(prints), .. }) => self.outbox.append(|out| {
+                Some(Recipe { prints: Some(prints), .. }) => {
                     for (format, sources) in prints {
-                        format.render(sources.iter().map(|&source| term.argument(source)), out);
+                        let args = sources.iter().map(|&source| term.argument(source));
+                        self.printer.print(format, args, &mut self.outbox);
                     }
-                }),
+                }
                 _ => drop(self.run_term(term, Some(globals))?),
             }
             record = record.get(term.bytes.len().next_multiple_of(8)..).unwrap_or(&[]);

@@ -1,4 +1,4 @@
-//! Reports everything that was dropped.
+//! Counts everything that was dropped.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -6,7 +6,6 @@ use rtap_diagnostic::Sources;
 use rtap_ir::abi::{self, Loss};
 use rtap_ir::{IndexVec, MissedCounters, Program, Span, SubjectId};
 
-use crate::Reporter;
 use crate::attach::Links;
 use crate::datum::first_word;
 use crate::load::{Control, Handlers};
@@ -94,51 +93,72 @@ fn blame(counts: Vec<(&[Span], u64)>, sources: &Sources) -> (u64, String) {
     (counts.iter().map(|(_, count)| count).sum(), places.collect())
 }
 
-/// `errors` are those of userspace that have not been shown.
-pub(crate) fn report(
+/// The kind is a promise, in JSON and in metrics.
+pub(crate) struct Lost {
+    pub kind: &'static str,
+    pub count: u64,
+    pub message: String,
+}
+
+fn kind(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Scratch => "nested_runs",
+        Loss::Lock => "locked_runs",
+        Loss::Entry => "unpaired_returns",
+        Loss::Error => "failed_runs",
+        Loss::Return => "returns",
+        Loss::Unfinished => "unfinished_runs",
+    }
+}
+
+/// One of each kind. `errors` are those of userspace that have not been shown.
+pub(crate) fn count(
     program: &Program,
     control: Option<&Control>,
     missed: &Missed,
     errors: u64,
-    reporter: &mut dyn Reporter,
-) {
+) -> Vec<Lost> {
     let (module, sources) = (&program.module, Sources::from(program.sources.clone()));
     let missed = module.subjects.iter().map(Vec::as_slice).zip(missed.iter().copied());
-    if let (count @ 1.., places) = blame(missed.collect(), &sources) {
-        reporter.loss(&format!(
-            "the kernel missed {count} probe hits: they came while a handler was running on \
-             the same CPU, or too many calls were waiting to return{places} (probe fewer \
-             functions, and none that a handler or an interrupt calls)"
-        ));
-    }
+    let (count, places) = blame(missed.collect(), &sources);
+    let message = format!(
+        "the kernel missed {count} probe hits: they came while a handler was running on \
+         the same CPU, or too many calls were waiting to return{places} (probe fewer \
+         functions, and none that a handler or an interrupt calls)"
+    );
+    let mut all = vec![Lost { kind: "hits", count, message }];
     let read = |offset| control.map_or(0, |control| control.read(offset));
     for &loss in Loss::ALL.iter().rev() {
         let counts = module
             .subjects
             .iter_enumerated()
             .map(|(id, probes)| (&probes[..], read(abi::loss_offset(module, id, loss))));
-        let (in_kernel, mut places) = blame(counts.collect(), &sources);
-        let in_blocks = if loss == Loss::Error { errors } else { 0 };
-        if in_blocks > 0 {
-            places = format!(", {in_blocks} in userspace{places}");
+        let (mut count, mut places) = blame(counts.collect(), &sources);
+        if loss == Loss::Error && errors > 0 {
+            (count, places) = (count + errors, format!(", {errors} in userspace{places}"));
         }
-        if in_kernel + in_blocks > 0 {
-            let (what, remedy) = describe(loss, in_kernel + in_blocks);
-            reporter.loss(&format!("{what}{places} ({remedy})"));
-        }
+        let (what, remedy) = describe(loss, count);
+        all.push(Lost { kind: kind(loss), count, message: format!("{what}{places} ({remedy})") });
     }
     let arrays = module.globals.iter_enumerated().map(|(id, global)| {
         (std::slice::from_ref(&global.span), read(abi::dropped_offset(module, id)))
     });
-    if let (count @ 1.., places) = blame(arrays.collect(), &sources) {
-        reporter.loss(&format!(
-"dropped {count} array updates: they came faster than rtap could make room for them{places} \
-             (filter more, or use shorter keys)"
-        ));
-    }
-    if let count @ 1.. = read(abi::LOST_EVENTS) {
-        reporter.loss(&format!(
-            "lost {count} events: the ring was full (enlarge it with -s MB, or print less)"
-        ));
-    }
+    let (count, places) = blame(arrays.collect(), &sources);
+    let message = format!(
+        "dropped {count} array updates: they came faster than rtap could make room for them{places} \
+         (filter more, or use shorter keys)"
+    );
+    all.push(Lost { kind: "updates", count, message });
+    let count = read(abi::LOST_EVENTS);
+    let message =
+        format!("lost {count} events: the ring was full (enlarge it with -s MB, or print less)");
+    all.push(Lost { kind: "events", count, message });
+    all
+}
+
+pub(crate) fn as_metrics(losses: &[Lost]) -> String {
+    let head = "# HELP rtap_lost_total What rtap or the kernel has had to drop.\n# TYPE rtap_lost_total counter\n";
+    let samples =
+        losses.iter().map(|it| format!("rtap_lost_total{{kind=\"{}\"}} {}\n", it.kind, it.count));
+    [head.to_owned()].into_iter().chain(samples).collect()
 }

@@ -67,19 +67,18 @@ pub(crate) fn run(
         .map_err(|cause| Error::cannot("prepare for user backtraces", &cause))?;
     let kernel = maps.as_ref().zip(attached.as_ref()).map(|(maps, (it, _))| Kernel::new(maps, it));
     let globals = Globals::new(&program.module, kernel.transpose()?);
-    let mut script = Script::new(program, globals, control, host, outbox);
-    let mut sources = sources::open(program, maps.as_ref(), &targets, &mut script)?;
-
     let missed_since = |before: &Missed| {
-        attached
-            .as_ref()
-            .map(|(handlers, links)| losses::missed(handlers, links, before))
-            .unwrap_or_default()
+        let count = |(handlers, links): &(_, _)| losses::missed(handlers, links, before);
+        attached.as_ref().map(count).unwrap_or_default()
     };
-    let mut missed_while_live = Missed::new();
+    let mut script = Script::new(program, globals, control, host, outbox);
+    let mut sources =
+        sources::open(program, maps.as_ref(), &targets, extras.scraper.clone(), &mut script)?;
+
     script.begin(options.timeout);
     if !script.is_over() {
         let missed_before = missed_since(&Missed::new());
+        script.missed = Box::new(move || missed_since(&missed_before));
         map::spare_probes(attach::can_be_skipped_by_map_calls(program));
         let held = command.as_mut();
         growth::keep_up(maps.as_ref(), || {
@@ -99,7 +98,8 @@ pub(crate) fn run(
             })
         })?;
         map::spare_probes(false);
-        missed_while_live = missed_since(&missed_before);
+        let missed = (script.missed)();
+        script.missed = Box::new(move || missed.clone());
         script.await_handlers();
         sources.iter_mut().for_each(|source| source.finish(&mut script));
         script.take_last_changes();
@@ -112,10 +112,11 @@ pub(crate) fn run(
     now.map(HeldCommand::terminate);
     script.end();
     later.map(HeldCommand::terminate);
-    let result = script.conclude(&missed_while_live, failure);
-    script.outbox().finished();
+    let result = script.conclude(failure);
+    let mut outbox = script.into_outbox();
+    outbox.finished();
     if let Some((_, links)) = attached {
-        links.detach(script.outbox());
+        links.detach(&mut outbox);
     }
     result
 }

@@ -26,6 +26,8 @@ pub(super) struct Script<'a> {
     /// Userspace, and not a kernel handler, has met one error too many.
     has_failed_here: bool,
     fatal: Option<Error>,
+    /// Gives what the kernel has skipped while tracing.
+    pub missed: Box<dyn Fn() -> losses::Missed + 'a>,
 }
 
 impl<'a> Script<'a> {
@@ -46,6 +48,7 @@ impl<'a> Script<'a> {
             errors: 0,
             has_failed_here: false,
             fatal: None,
+            missed: Box::new(losses::Missed::new),
         }
     }
 
@@ -55,6 +58,10 @@ impl<'a> Script<'a> {
 
     pub fn outbox(&mut self) -> &mut Outbox {
         &mut self.interpreter.outbox
+    }
+
+    pub fn into_outbox(self) -> Outbox {
+        self.interpreter.outbox
     }
 
     /// Has each timer's output follow the records that came before it.
@@ -157,12 +164,53 @@ impl<'a> Script<'a> {
         self.outbox().await_delivery();
     }
 
-    /// Runs timer blocks on one view of the globals.
-    pub fn tick(&mut self, blocks: &[FunctionId], footprint: &Footprint) {
+    /// Runs blocks on one view of the globals if they can share it, so nothing slips in between one that
+    /// prints and one that clears. Says whether all had their turn.
+    pub fn tick_together<'f>(
+        &mut self,
+        all: impl Iterator<Item = (Option<FunctionId>, &'f Footprint)>,
+    ) -> bool {
+        let (mut blocks, mut footprint, mut have_run) = (Vec::new(), Footprint::default(), true);
+        for (block, own) in all {
+            if !footprint.goes_with(own) {
+                have_run &=
+                    self.tick(&std::mem::take(&mut blocks), &std::mem::take(&mut footprint));
+            }
+            blocks.extend(block);
+            footprint.extend(own);
+        }
+        self.tick(&blocks, &footprint) && have_run
+    }
+
+    /// What the blocks print, and the losses so far, as metrics. `None` if a part would be missing.
+    pub fn scrape<'f>(
+        &mut self,
+        blocks: impl Iterator<Item = (Option<FunctionId>, &'f Footprint)>,
+    ) -> Option<Vec<u8>> {
+        let errors = self.errors;
+        self.interpreter.printer.scraped = Some(Vec::new());
+        let is_whole = self.is_live() && self.tick_together(blocks) && self.errors == errors;
+        let may_be_cut = self.interpreter.watchdog.session_is_over(Instant::now());
+        let mut answer =
+            self.interpreter.printer.scraped.take().filter(|_| is_whole && !may_be_cut)?;
+        answer.extend(answer.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+        answer.extend(losses::as_metrics(&self.losses()).into_bytes());
+        Some(answer)
+    }
+
+    fn losses(&self) -> Vec<losses::Lost> {
+        let unreported = if self.program.suppress_errors { self.errors } else { 0 };
+        losses::count(self.program, self.control, &(self.missed)(), unreported)
+    }
+
+    fn tick(&mut self, blocks: &[FunctionId], footprint: &Footprint) -> bool {
         let entry = match self.globals.enter(footprint) {
-            Ok(Entry::Missed) => return,
+            Ok(Entry::Missed) => return false,
             Ok(entry) => entry,
-            Err(error) => return self.note(Err(error.into())),
+            Err(error) => {
+                self.note(Err(error.into()));
+                return false;
+            }
         };
         let cut = self.order.as_ref().map(Order::next_cut);
         self.outbox().speak_after(cut);
@@ -177,6 +225,7 @@ impl<'a> Script<'a> {
             left => self.note(left.map(drop).map_err(Abort::from)),
         }
         self.outbox().speak_after(None);
+        self.fatal.is_none()
     }
 
     /// Runs a block with this `$value`, and gives what that has become.
@@ -281,13 +330,9 @@ impl<'a> Script<'a> {
     }
 
     /// Reports what was lost, and says how the session went.
-    pub fn conclude(
-        &mut self,
-        missed: &losses::Missed,
-        command_failure: Option<String>,
-    ) -> Result<Outcome, Error> {
+    pub fn conclude(&mut self, command_failure: Option<String>) -> Result<Outcome, Error> {
         let outcome = |failed| Ok(if failed { Outcome::Failed } else { Outcome::Finished });
-        let failed = self.has_failed();
+        let (failed, losses) = (self.has_failed(), self.losses());
         let Interpreter { outbox, host, .. } = &mut self.interpreter;
         let reader_left = outbox.failure().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe);
         if reader_left && self.fatal.is_none() {
@@ -296,8 +341,9 @@ impl<'a> Script<'a> {
         host.stacks.shortcomings().into_iter().for_each(|shortcoming| outbox.loss(shortcoming));
         outbox.describe(host.stacks.take_profile());
         command_failure.as_ref().inspect(|failure| outbox.error(failure));
-        let unreported = if self.program.suppress_errors { self.errors } else { 0 };
-        losses::report(self.program, self.control, missed, unreported, outbox);
+        for lost in losses.iter().filter(|it| it.count > 0) {
+            outbox.counted_loss(lost.kind, lost.count, &lost.message);
+        }
         match (self.fatal.take(), outbox.failure()) {
             (Some(error), _) => Err(error),
             (None, Some(cause)) => Err(Error::cannot("write the output", cause)),

@@ -49,6 +49,7 @@ pub use watcher::UnwindMaps;
 
 use crate::Error;
 use crate::delivery::{FrameKind, Profile};
+use crate::structures::Structures;
 
 /// The most names whose kinds are kept.
 const MOST_KINDS: usize = 200_000;
@@ -152,10 +153,16 @@ impl Stacks {
     }
 
     /// `Intrinsic::StackText`.
-    pub fn stack_text(&mut self, stack: &[u8], style: i64) -> Arc<[u8]> {
+    pub fn stack_text(
+        &mut self,
+        stack: &[u8],
+        style: i64,
+        structures: Option<&mut Structures>,
+    ) -> Arc<[u8]> {
         self.recent.get(stack, style).unwrap_or_else(|| {
             let (frames, truncated) = self.frames(stack, Style::numbered(style));
-            let text = style::text(Style::numbered(style), &frames, truncated).into();
+            let text =
+                style::described_text(Style::numbered(style), &frames, truncated, structures);
             if Style::numbered(style) == Style::Folded && self.profile.kinds.len() < MOST_KINDS {
                 let others = frames.iter().filter(|frame| frame.kind != FrameKind::Native);
                 self.profile.kinds.extend(others.map(|frame| (frame.folded(), frame.kind)));
@@ -194,20 +201,31 @@ impl Stacks {
             // The frame after an entry stub was interrupted, perhaps at its first instruction.
             after_call =
                 !frame.symbol.as_ref().is_some_and(|s| s.name.starts_with(HOST.entry_stub_prefix));
-            NamedFrame { kind: FrameKind::Kernel, ..frame }
+            frame
         };
         (words.iter().map(frame).collect(), truncated)
     }
 
     /// `Intrinsic::KernelSymbols`.
-    pub fn kernel_symbols(&mut self, list: &[u8], style: i64) -> Vec<u8> {
+    pub fn kernel_symbols(
+        &mut self,
+        list: &[u8],
+        style: i64,
+        structures: Option<&mut Structures>,
+    ) -> Arc<[u8]> {
         let (style, (addresses, truncated)) = (Style::numbered(style), style::parse_list(list));
         let frames = addresses.iter().map(|&(address, _)| self.kernel_frame(address, false, style));
-        style::text(style, &frames.collect::<Vec<_>>(), truncated)
+        style::described_text(style, &frames.collect::<Vec<_>>(), truncated, structures)
     }
 
     /// `Intrinsic::UserSymbols`.
-    pub fn user_symbols(&mut self, list: &[u8], style: i64, place: i64) -> Vec<u8> {
+    pub fn user_symbols(
+        &mut self,
+        list: &[u8],
+        style: i64,
+        place: i64,
+        structures: Option<&mut Structures>,
+    ) -> Arc<[u8]> {
         let (style, (addresses, truncated)) = (Style::numbered(style), style::parse_list(list));
         let recall = |&(address, zeros)| self.history.as_ref()?.place(address, zeros);
         let mut places: Vec<Option<Place>> = addresses.iter().map(recall).collect();
@@ -218,14 +236,15 @@ impl Stacks {
             let place = place.or_else(|| self.watcher.as_ref()?.place_of(address));
             self.user_frame(place.unwrap_or(Place(0)), Some(address), self.target, style)
         });
-        style::text(style, &frames.collect::<Vec<_>>(), truncated)
+        style::described_text(style, &frames.collect::<Vec<_>>(), truncated, structures)
     }
 
     fn kernel_frame(&mut self, address: u64, after_call: bool, style: Style) -> NamedFrame {
         if style == Style::Address {
-            return NamedFrame::bare(address);
+            return NamedFrame { kind: FrameKind::Kernel, ..NamedFrame::bare(address) };
         }
-        let mut frame = self.kernel.describe(address, after_call);
+        let mut frame =
+            NamedFrame { kind: FrameKind::Kernel, ..self.kernel.describe(address, after_call) };
         if style.shows_source() {
             frame.source =
                 self.lines.in_kernel(address - u64::from(after_call), &self.kernel, &self.debug);

@@ -1,8 +1,12 @@
 //! The text of frames and stacks, in SystemTap's formats.
 
+use std::sync::Arc;
+
 use rtap_ir::stacks::Style;
+use serde_json::{Value, json};
 
 use super::FrameKind;
+use crate::structures::Structures;
 
 /// Ends a stack that had more frames.
 const TRUNCATED: &str = "[truncated]";
@@ -87,6 +91,25 @@ impl NamedFrame {
         }
     }
 
+    fn structure(&self) -> Value {
+        let mut frame = json!({ "kind": self.kind });
+        // Python's frames and inlined ones have no address.
+        if self.address != 0 {
+            frame["address"] = format!("{:#x}", self.address).into();
+        }
+        if let Some(symbol) = &self.symbol {
+            (frame["function"], frame["offset"]) =
+                (symbol.name.as_str().into(), symbol.offset.into());
+        }
+        if let Some(module) = &self.module {
+            frame["module"] = module.path.as_str().into();
+        }
+        if let Some((file, line)) = &self.source {
+            (frame["file"], frame["line"]) = (file.as_str().into(), (*line).into());
+        }
+        frame
+    }
+
     pub fn folded(&self) -> String {
         let name = match (&self.symbol, &self.module) {
             _ if self.kind == FrameKind::Python => self.in_python(file_name),
@@ -108,7 +131,31 @@ fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-pub fn text(style: Style, frames: &[NamedFrame], truncated: bool) -> Vec<u8> {
+/// The text, which gets its frames as a structure if it is a whole backtrace.
+pub fn described_text(
+    style: Style,
+    frames: &[NamedFrame],
+    truncated: bool,
+    structures: Option<&mut Structures>,
+) -> Arc<[u8]> {
+    use Style::{Address, Brief, Folded, Full, FullWithSource, Python, Simple};
+    let text: Arc<[u8]> = text(style, frames, truncated).into();
+    if let (Some(structures), Address | Brief | Simple | Full | FullWithSource | Folded | Python) =
+        (structures, style)
+    {
+        let (shown, frames) = (
+            String::from_utf8_lossy(&text),
+            Vec::from_iter(frames.iter().map(NamedFrame::structure)),
+        );
+        structures.attach(
+            &text,
+            json!({ "type": "backtrace", "text": shown, "frames": frames, "truncated": truncated }),
+        );
+    }
+    text
+}
+
+fn text(style: Style, frames: &[NamedFrame], truncated: bool) -> Vec<u8> {
     let mut parts: Vec<String> = frames.iter().map(|frame| frame_text(style, frame)).collect();
     let text = match style {
         Style::Caller => parts.into_iter().nth(1).unwrap_or_else(|| "0x0 0x0".to_owned()),

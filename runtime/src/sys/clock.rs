@@ -40,3 +40,16 @@ pub fn zone(time: i64) -> (i64, Vec<u8>) {
         (local.tm_gmtoff, CStr::from_ptr(local.tm_zone).to_bytes().to_vec())
     }
 }
+
+/// The local time, by a pattern of `strftime`. `None` if the text would be empty or over 4 KB.
+pub fn format_now(pattern: &[u8]) -> Option<Vec<u8>> {
+    let (pattern, mut text) = (std::ffi::CString::new(pattern).ok()?, vec![0u8; 4096]);
+    // SAFETY: `tm` may be all zeros, and the buffer has the length that is given.
+    let length = unsafe {
+        let mut local: libc::tm = std::mem::zeroed();
+        libc::localtime_r(&(wall() / 1_000_000_000), &mut local);
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), pattern.as_ptr(), &local)
+    };
+    text.truncate(length);
+    (length > 0).then_some(text)
+}

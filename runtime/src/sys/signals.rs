@@ -1,10 +1,11 @@
-//! The signals that end a session. The first is noted, and the second kills the process.
+//! The signals that end a session, of which the first is noted and the second kills the process; and
+//! the two that are the user's.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -16,7 +17,28 @@ const ECHO_NANOSECONDS: i64 = 100_000_000;
 static RECEIVED_AT: AtomicI64 = AtomicI64::new(0);
 static WAKER: OnceLock<OwnedFd> = OnceLock::new();
 
+/// By [`UserSignal`].
+static PENDING: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UserSignal {
+    One,
+    Two,
+}
+
+impl UserSignal {
+    /// Those that have come since the last call.
+    pub fn take_all() -> impl Iterator<Item = UserSignal> {
+        [UserSignal::One, UserSignal::Two]
+            .into_iter()
+            .filter(|&it| PENDING[it as usize].swap(false, SeqCst))
+    }
+}
+
 extern "C" fn handle(signal: libc::c_int) {
+    if matches!(signal, libc::SIGUSR1 | libc::SIGUSR2) {
+        return PENDING[usize::from(signal == libc::SIGUSR2)].store(true, SeqCst);
+    }
     let now = clock::monotonic();
     match RECEIVED_AT.compare_exchange(0, now, SeqCst, SeqCst) {
         Ok(_) => _ = WAKER.get().map(|waker| rustix::io::write(waker, &1u64.to_ne_bytes())),
@@ -33,7 +55,7 @@ extern "C" fn handle(signal: libc::c_int) {
     }
 }
 
-/// Catches SIGINT, SIGTERM and SIGHUP from now on. The descriptor becomes readable at the first.
+/// Catches them from now on. The descriptor becomes readable at the first SIGINT, SIGTERM or SIGHUP.
 pub fn catch() -> io::Result<BorrowedFd<'static>> {
     let fresh = eventfd(0, EventfdFlags::CLOEXEC)?;
     let waker = WAKER.get_or_init(|| fresh);
@@ -41,7 +63,7 @@ pub fn catch() -> io::Result<BorrowedFd<'static>> {
     clock::monotonic();
     // SAFETY: the handler is async-signal-safe.
     unsafe {
-        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2] {
             let mut action: libc::sigaction = std::mem::zeroed();
             check(libc::sigaction(signal, std::ptr::null(), &mut action))?;
             let under_nohup = signal == libc::SIGHUP && action.sa_sigaction == libc::SIG_IGN;

@@ -17,24 +17,23 @@ install -D --strip "$RTAP" "$prefix/bin/rtap"
 "$RTAP" --completions zsh | put zsh/site-functions/_rtap
 "$RTAP" --completions fish | put fish/vendor_completions.d/rtap.fish
 install -D -m 644 -t "$prefix/share/doc/rtap" README.md LICENSE-*
-cp -r docs examples "$prefix/share/doc/rtap/"
+install -D -m 644 -t "$prefix/lib/systemd/system" packaging/rtap@.service
+cp -r docs examples packaging "$prefix/share/doc/rtap/"
 tar -C "$stage" --owner=0 --group=0 --sort=name -czf "$dist/$name.tar.gz" "$name"
 
 cd "$stage"
-mkdir -p package/DEBIAN debian
+mkdir -p package/DEBIAN package/etc/rtap
 mv "$prefix" package/usr
 mv package/usr/share/zsh/{site-functions,vendor-completions}
 cat package/usr/share/doc/rtap/LICENSE-{MIT,APACHE} >package/usr/share/doc/rtap/copyright
-# dpkg-shlibdeps insists on this file, though it needs nothing from it.
-touch debian/control
-depends=$(dpkg-shlibdeps -O package/usr/bin/rtap)
 cat >package/DEBIAN/control <<CONTROL
 Package: rtap
 Version: $VERSION
 Architecture: $architecture
 Maintainer: The rtap authors
 Installed-Size: $(du -sk package/usr | cut -f1)
-Depends: ${depends#shlibs:Depends=}
+Built-Using: glibc (= $(dpkg-query --show --showformat='${source:Version}' libc6-dev))
+Suggests: openssh-client, curl
 Section: devel
 Priority: optional
 Description: Linux tracer that compiles SystemTap scripts straight to eBPF
@@ -42,4 +41,3 @@ Description: Linux tracer that compiles SystemTap scripts straight to eBPF
  headers or kernel module.
 CONTROL
 dpkg-deb --root-owner-group --build package "$dist/rtap_${VERSION}_$architecture.deb" >/dev/null
-ls "$dist"/*

@@ -155,6 +155,10 @@ impl Selector<'_> {
             | I::Warn
             | I::System
             | I::SwitchFile
+            | I::StartGlobal
+            | I::EndGlobal
+            | I::RemoteId
+            | I::RemoteName
             | I::SessionName
             | I::Exchanged
             | I::Exchange

@@ -15,6 +15,7 @@ pub(super) struct Facts<'a> {
     pub target: &'a dyn Target,
     pub options: &'a Options,
     pub confinement: rtap_ir::Confinement,
+    pub audience: rtap_ir::Audience,
     /// The macro files of `-I`, by the names that they define.
     pub macros: FxHashMap<String, FileId>,
     /// The stdlib's macro files that are among the sources.
@@ -53,6 +54,10 @@ impl Environment for Facts<'_> {
 
     fn guru_mode(&self) -> bool {
         self.options.guru_mode
+    }
+
+    fn is_listening(&self) -> bool {
+        self.audience.scrapes
     }
 
     fn language_version(&self) -> Option<&str> {

@@ -38,13 +38,8 @@ impl Library<'_> {
                 folder.display()
             )));
         }
-        let pattern = format!("{}/**/*.[rs]tp*", glob::Pattern::escape(&folder.to_string_lossy()));
-        let paths = glob::glob(&pattern).into_iter().flatten().flatten();
         let mut files = Vec::new();
-        for path in paths.filter(|path| {
-            path.extension()
-                .is_some_and(|ending| ["rtp", "stp", "stpm"].iter().any(|known| ending == *known))
-        }) {
+        for path in tapsets_in(folder) {
             let name = path.display().to_string();
             let bytes = match std::fs::read(&path) {
                 Ok(bytes) => Text::from(bytes),
@@ -77,4 +72,13 @@ impl Library<'_> {
         }
         files
     }
+}
+
+/// The files that `-I` takes from a folder and from those in it.
+pub fn tapsets_in(folder: &Path) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+    let pattern = format!("{}/**/*.[rs]tp*", glob::Pattern::escape(&folder.to_string_lossy()));
+    glob::glob(&pattern).into_iter().flatten().flatten().filter(|path| {
+        path.extension()
+            .is_some_and(|ending| ["rtp", "stp", "stpm"].iter().any(|known| ending == *known))
+    })
 }

@@ -17,6 +17,7 @@ use rtap_target::Target;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::facts::Facts;
+pub use self::included::tapsets_in;
 pub use self::reach::Reach;
 use crate::Options;
 
@@ -84,7 +85,7 @@ impl<'a> Library<'a> {
     pub fn new(
         target: &'a dyn Target,
         options: &'a Options,
-        confinement: Confinement,
+        (confinement, audience): (Confinement, rtap_ir::Audience),
         sources: &'a mut Sources,
         warnings: &mut Vec<Diagnostic>,
     ) -> Library<'a> {
@@ -94,6 +95,7 @@ impl<'a> Library<'a> {
                 target,
                 options,
                 confinement,
+                audience,
                 macros: FxHashMap::default(),
                 added: Default::default(),
             },
@@ -116,6 +118,10 @@ impl<'a> Library<'a> {
 
     pub fn confinement(&self) -> &Confinement {
         &self.facts.confinement
+    }
+
+    pub fn audience(&self) -> &rtap_ir::Audience {
+        &self.facts.audience
     }
 
     pub fn sources(&self) -> &Sources {

@@ -162,6 +162,14 @@ impl Lowerer<'_, '_> {
             Intrinsic::Cgroup => {
                 return Some(self.number(self.module.confinement.cgroup_id as i64, span));
             }
+            Intrinsic::RemoteId => {
+                let remote = self.module.audience.remote.as_ref();
+                return Some(self.number(remote.map_or(-1, |it| it.0.into()), span));
+            }
+            Intrinsic::RemoteName => {
+                let (_, name) = self.module.audience.remote.clone().unwrap_or_default();
+                return Some(self.literal(name.as_bytes(), span));
+            }
             Intrinsic::MaxString => return Some(self.number(limits.max_string.into(), span)),
             Intrinsic::MaxBacktrace => return Some(self.number(limits.max_backtrace.into(), span)),
             _ => self.provide_speller(intrinsic, span),

@@ -274,6 +274,11 @@ impl Lowerer<'_, '_> {
             }
         }
         let Some(place) = self.place(place, true) else { return self.expression(value) };
+        let is_negative =
+            matches!(value.kind, ExprKind::Long(..0) | ExprKind::Unary(UnaryOp::Negate, _));
+        if is_negative || op == AssignOp::Binary(BinaryOp::Sub) {
+            self.note_fall(&place);
+        }
         let value = self.expression(value);
         match op {
             AssignOp::Set => self.store(&place, &value),
@@ -298,6 +303,9 @@ impl Lowerer<'_, '_> {
     /// `postfix` is `None` if the value is not used.
     fn increment(&mut self, place: &Expr, by: i64, postfix: Option<bool>, span: Span) -> Typed {
         let Some(place) = self.place(place, true) else { return self.placeholder(span) };
+        if by < 0 {
+            self.note_fall(&place);
+        }
         let by = self.number(by, span);
         let (before, after) = self.add(&place, BinaryOp::Add, &by, postfix.is_some(), span);
         if postfix == Some(true) { before } else { after }

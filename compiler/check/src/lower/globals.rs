@@ -45,6 +45,10 @@ pub struct InferredGlobal {
     pub statistics: Statistics,
     pub read: bool,
     pub written: bool,
+    /// It is set, deleted or subtracted from somewhere.
+    pub may_fall: bool,
+    /// The keys of its first use, after which a metric's labels are named.
+    pub first_keys: Vec<ast::Expr>,
 }
 
 impl InferredGlobal {
@@ -63,6 +67,8 @@ impl InferredGlobal {
             statistics: Statistics::default(),
             read: false,
             written: false,
+            may_fall: false,
+            first_keys: Vec::new(),
         }
     }
 

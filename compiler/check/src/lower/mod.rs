@@ -13,6 +13,7 @@ mod finish;
 mod globals;
 mod guards;
 mod listing;
+mod metrics;
 mod names;
 mod overrides;
 mod pointers;
@@ -79,6 +80,7 @@ impl<'l, 'a> Lowerer<'l, 'a> {
             types: Types::default(),
             module: Module {
                 functions: [text_recipe()].into_iter().collect(),
+                audience: library.audience().clone(),
                 confinement: library.confinement().clone(),
                 ..Module::new(library.architecture(), options.limits)
             },
@@ -110,12 +112,11 @@ impl<'l, 'a> Lowerer<'l, 'a> {
         self.lower_probes();
         self.check_calls_in_walks();
         self.apply_overrides();
-        if !self.options.hide_unread_globals
-            && self.errors.is_empty()
-            && let Some(report) = self.unread_globals_probe()
-        {
+        if self.errors.is_empty() {
+            let probes =
+                self.metrics_probe().into_iter().chain(self.unread_globals_probe()).collect();
             let points = self.probes.points.len();
-            self.library.add_script(Script { probes: vec![report], ..Script::default() });
+            self.library.add_script(Script { probes, ..Script::default() });
             self.lower_probes();
             self.probes.points.truncate(points);
         }

@@ -26,7 +26,7 @@ impl Lowerer<'_, '_> {
             return None;
         };
         let is_value = matches!(&target.root, Root::Variable(name) if &*name.text == "value");
-        (is_value && target.is_bare()).then_some(exchange)
+        (is_value && target.is_bare() && *exchange != Exchange::Scrape).then_some(exchange)
     }
 
     pub(super) fn exchanged(&mut self, span: Span) -> Typed {

@@ -33,6 +33,9 @@ impl Lowerer<'_, '_> {
             }
             ExprKind::Index { array, keys } => {
                 let id = self.array(array, keys.len())?;
+                if self.module.audience.scrapes && self.global(id).first_keys.is_empty() {
+                    self.global(id).first_keys = keys.clone();
+                }
                 let keys = keys
                     .iter()
                     .enumerate()
@@ -158,6 +161,7 @@ impl Lowerer<'_, '_> {
             Variable::Global(id, keys) => {
                 let ty = self.use_as_value(*id, place.span);
                 self.expect(ty, value, subject);
+                self.note_fall(place);
                 self.change(Op::Store(*id), *id, keys, value.value, place.span);
             }
             Variable::Exchanged => {
@@ -191,6 +195,12 @@ impl Lowerer<'_, '_> {
         before.value = self.change(Op::Add(*id), *id, keys, change, place.span)[1];
         let after = self.build().binary(BinaryOp::Add, before.value, change);
         (before, self.typed(after, TypeName::Long, span))
+    }
+
+    pub(super) fn note_fall(&mut self, place: &Assignable) {
+        if let Variable::Global(id, _) = place.variable {
+            self.global(id).may_fall = true;
+        }
     }
 
     /// Emits a `Store`, `Add` or `Sample`, and the error of a full array.
@@ -281,6 +291,7 @@ impl Lowerer<'_, '_> {
                 return self.assign_name(name, &nothing);
             }
         };
+        self.global(id).may_fall = true;
         self.at(name.span).note_change(id, name.span);
         self.build().emit(Op::Delete(id, mask), &keys, &[]);
     }

@@ -271,6 +271,7 @@ impl<'t> Line<'t> {
             "writing" => Trigger::Exchange(Exchange::Write(self.place()?.0.into())),
             "character" => Trigger::Exchange(Exchange::Character),
             "line" => Trigger::Exchange(Exchange::Line),
+            "scrape" => Trigger::Exchange(Exchange::Scrape),
             "timer" => Trigger::Timer {
                 period: Duration::from_nanos(self.number()?),
                 jitter: Duration::ZERO,

@@ -220,6 +220,7 @@ impl Display for Trigger {
             Trigger::Exchange(Exchange::Write(file)) => write!(f, "writing {file}"),
             Trigger::Exchange(Exchange::Character) => f.write_str("character"),
             Trigger::Exchange(Exchange::Line) => f.write_str("line"),
+            Trigger::Exchange(Exchange::Scrape) => f.write_str("scrape"),
         }
     }
 }

@@ -184,11 +184,16 @@ fn fold_concat(args: &[Value], known: &Known, module: &Module) -> Option<Folded>
 
 /// Writes the constant arguments of each format into the format itself. This comes last, as it
 /// makes handlers differ that otherwise differ only in their constants.
-pub fn absorb_constants(function: &mut Function) {
+pub fn absorb_constants(function: &mut Function, module: &rtap_ir::Module) {
+    let prints_keep_values = module.audience.wants_json || module.audience.scrapes;
     let constants: IndexVec<Value, Option<Constant>> =
         definitions(function).into_iter().map(|inst| constant_of(&inst?.op)).collect();
     for inst in function.insts_mut() {
-        let (Op::Format(format) | Op::Print(format)) = &mut inst.op else { continue };
+        let ((Op::Format(format), _) | (Op::Print(format), false)) =
+            (&mut inst.op, prints_keep_values)
+        else {
+            continue;
+        };
         let (mut absorbed, mut kept) = (Format::default(), Values::new());
         let mut args = inst.args.iter().copied();
         for piece in &format.pieces {

@@ -204,7 +204,7 @@ impl Instant {
                 both.filter(|inst| inst.results[..] == [value])
                     .for_each(|inst| inst.op = Op::Load(id));
             }
-            absorb_constants(&mut kernel_part);
+            absorb_constants(&mut kernel_part, module);
             self.parts.push((1 << bit, kernel_part));
             handler.function = whole;
         }

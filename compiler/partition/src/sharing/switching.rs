@@ -20,7 +20,9 @@ pub fn choose_switching(Draft { module, handlers, .. }: &mut Draft) -> Result<()
     let pauses = handlers.iter().any(|handler| handler.turn == Turn::Pausing);
     let periods = switching.flat_map(|it| &it.sites).filter_map(|(runs, _)| match runs {
         Runs::User { trigger: Trigger::Timer { period, .. }, .. } => Some(*period),
-        Runs::User { trigger: Trigger::Exchange(Exchange::Read(_)), .. } => Some(Duration::MAX),
+        Runs::User { trigger: Trigger::Exchange(Exchange::Read(_) | Exchange::Scrape), .. } => {
+            Some(Duration::MAX)
+        }
         // A pipe can bring many at once.
         Runs::User { trigger: Trigger::Exchange(_), .. } => Some(Duration::ZERO),
         _ => None,

@@ -79,7 +79,7 @@ pub fn defer(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
 /// Spells out with simpler operations the formats and the regular expressions' groups that are left.
 pub fn expand(Draft { module, units, .. }: &mut Draft) -> Result<(), Errors> {
     for unit in &mut *units {
-        absorb_constants(&mut unit.function);
+        absorb_constants(&mut unit.function, module);
         refuse(captures::expand_captures(&mut unit.function, module))?;
         formats::expand_formats(&mut unit.function, module);
     }

@@ -180,7 +180,7 @@ impl<'a> Recipes<'a> {
         &mut self,
         Slice { mut recipe, captured, .. }: Slice<'_>,
     ) -> (FunctionId, Vec<Value>) {
-        absorb_constants(&mut recipe);
+        absorb_constants(&mut recipe, self.module);
         simplify(&mut recipe, self.module, Side::User);
         let functions = &mut self.module.functions;
         let number = self.known.len();

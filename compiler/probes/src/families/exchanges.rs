@@ -1,4 +1,4 @@
-//! The probes on texts from outside: `procfs` files and standard input.
+//! The probes on texts from outside: `procfs` files, standard input and scrapes.
 
 use rtap_ir::{Exchange, Trigger};
 
@@ -22,6 +22,10 @@ pub(super) fn file(_: &Resolver, point: &Point) -> Matches {
         return Err(point.error("maxsize", "`maxsize` needs a positive number"));
     }
     site(point, if point.has("read") { Exchange::Read } else { Exchange::Write }(name.into()))
+}
+
+pub(super) fn scrape(_: &Resolver, point: &Point) -> Matches {
+    site(point, Exchange::Scrape)
 }
 
 pub(super) fn input(_: &Resolver, point: &Point) -> Matches {

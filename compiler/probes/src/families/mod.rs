@@ -45,6 +45,7 @@ const FAMILIES: &[(&str, Provider)] = &[
     ("procfs|procfs(S).[umask(N)].read.[maxsize(N)]", exchanges::file),
     ("procfs|procfs(S).[umask(N)].write", exchanges::file),
     ("__input.char|line", exchanges::input),
+    ("__scrape", exchanges::scrape),
     ("kernel|module(S).function(S)|function(N).[call|inline|exported|label(S)]", kernel_code::sites),
     ("kernel|module(S).function(S)|function(N).[call|inline|exported].return.[maxactive(N)]", kernel_code::sites),
     ("kernel|module(S).function(S)|function(N).callee(S)|callees|callees(N).[call|return]", kernel_code::sites),

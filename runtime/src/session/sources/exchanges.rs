@@ -1,4 +1,4 @@
-//! The blocks that take a text from outside, or give one: those on standard input and on served files.
+//! The blocks that take a text from outside, or give one: those on standard input, served files and scrapes.
 
 use rtap_ir::{Exchange, FunctionId, Program, Trigger};
 
@@ -24,6 +24,11 @@ impl Blocks {
         for (block, footprint) in &self.0 {
             script.exchange(*block, footprint, text.to_vec());
         }
+    }
+
+    /// What they print at one instant, if they can have one.
+    pub fn scrape(&self, script: &mut Script<'_>) -> Option<Vec<u8>> {
+        script.scrape(self.0.iter().map(|(block, footprint)| (Some(*block), footprint)))
     }
 
     /// The `$value` that they leave.

@@ -5,6 +5,8 @@ mod files;
 mod hotplug;
 mod input;
 mod records;
+mod scrapes;
+mod signals;
 mod timers;
 mod unmapped;
 mod updates;
@@ -18,6 +20,7 @@ use super::endings::Endings;
 use super::script::Script;
 use super::targets::Targets;
 use crate::Error;
+use crate::delivery::Scraper;
 use crate::load::Maps;
 
 /// A handler that prints a little, or ends the session, wakes nobody. So the loop looks this often by
@@ -54,6 +57,7 @@ pub(super) fn open(
     program: &Program,
     maps: Option<&Maps>,
     targets: &Targets,
+    scraper: Option<std::sync::Arc<Scraper>>,
     script: &mut Script<'_>,
 ) -> Result<Vec<Box<dyn Source>>, Error> {
     let mut sources: Vec<Box<dyn Source>> = vec![Box::new(timers::Timers::new(program))];
@@ -71,6 +75,8 @@ pub(super) fn open(
     sources.extend(input::Input::open(program).map(|it| Box::new(it) as _));
     sources.extend(hotplug::Hotplug::open(program).map(|it| Box::new(it) as _));
     sources.extend(unmapped::Unmapped::open(program, targets).map(|it| Box::new(it) as _));
+    sources.extend(scraper.map(|it| Box::new(scrapes::Scrapes::new(it, program)) as _));
+    sources.push(Box::new(signals::Signals));
     Ok(sources)
 }
 

@@ -66,20 +66,11 @@ impl Source for Timers {
         self.0.iter().map(|timer| timer.due).min()
     }
 
-    /// The blocks that are due at one instant share one view of the globals if they can, so nothing
-    /// slips in between one that prints and one that clears.
     fn serve(&mut self, now: Duration, script: &mut Script<'_>) {
         let Some(due) = self.due().filter(|&due| due <= now && script.is_live()) else { return };
-        let (mut blocks, mut footprint) = (Vec::new(), Footprint::default());
         let started = Instant::now();
-        for timer in self.0.iter().filter(|timer| timer.due == due) {
-            if !footprint.goes_with(&timer.footprint) {
-                script.tick(&std::mem::take(&mut blocks), &std::mem::take(&mut footprint));
-            }
-            blocks.extend(timer.function);
-            footprint.extend(&timer.footprint);
-        }
-        script.tick(&blocks, &footprint);
+        let ready = self.0.iter().filter(|timer| timer.due == due);
+        script.tick_together(ready.map(|timer| (timer.function, &timer.footprint)));
         let took = started.elapsed();
         let now = now + took;
         for timer in self.0.iter_mut().filter(|timer| timer.due == due) {
