@@ -42,7 +42,7 @@ pub struct Cli {
     /// Also run this script
     #[arg(short = 'E', value_name = "SCRIPT", help_heading = "Script")]
     pub more_scripts: Vec<OsString>,
-    /// Run the built-in example named in place of FILE; alone, list them; with -p1, show it
+    /// FILE is a built-in tool. Alone, list them; with -p1, show it
     #[arg(long, help_heading = "Script")]
     pub example: bool,
     /// Give a global its first value
@@ -51,7 +51,7 @@ pub struct Cli {
     /// Also take tapsets from this folder
     #[arg(short = 'I', value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Script")]
     pub include_dirs: Vec<PathBuf>,
-    /// Set MAXMAPENTRIES, MAXSTRINGLEN, MAXACTION, MAXNESTING, MAXBACKTRACE, MAXERRORS, HIST_WIDTH or HIST_ELISION
+    /// Set a limit, such as MAXMAPENTRIES, MAXSTRINGLEN or MAXACTION
     #[arg(short = 'D', value_name = "LIMIT=N", help_heading = "Script")]
     pub defines: Vec<String>,
     /// Read 0 for a $variable that is not available
@@ -73,7 +73,7 @@ pub struct Cli {
     /// Start this command as target(), and stop when it ends
     #[arg(short = 'c', value_name = "COMMAND", value_hint = ValueHint::CommandString, help_heading = "Running")]
     pub command: Option<String>,
-    /// Take this running process as target(), by its pid or its name; may be repeated
+    /// Take this running process as target(); may be repeated
     #[arg(
         short = 'x',
         value_name = "PID|NAME",
@@ -82,10 +82,10 @@ pub struct Cli {
     )]
     #[arg(value_parser = crate::targets::process)]
     pub targets: Vec<crate::targets::Process>,
-    /// Leave out the target's descendants, and put breakpoints in the target alone
+    /// Trace the target alone, and put breakpoints only there
     #[arg(long, requires = "traced", help_heading = "Running")]
     pub no_children: bool,
-    /// Run handlers only for the processes of this cgroup, and of those below it
+    /// Run handlers only for the processes in or below this cgroup
     #[arg(long, value_name = "PATH", help_heading = "Running")]
     pub cgroup: Option<PathBuf>,
     /// The same for a container, by its id or the start of that
@@ -132,7 +132,7 @@ pub struct Cli {
     /// Write them as a profile for pprof
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub pprof: Option<PathBuf>,
-    /// The size of the buffer that carries it from the kernel, and of that of -F
+    /// The size of its buffer in the kernel, and of that of -F
     #[arg(short = 's', value_name = "MB", help_heading = "Output")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=rtap_runtime::LARGEST_RING >> 20))]
     pub ring_megabytes: Option<u64>,

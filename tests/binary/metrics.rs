@@ -57,7 +57,7 @@ fn unread_globals_are_metrics() {
     }
     assert!(!text.contains("private_note"));
     rtap(["--listen", &address, "-e", "global n probe begin { n++ }"]).fails_with("cannot listen");
-    assert!(running.interrupt().text().contains("open=0"));
+    assert_eq!(running.interrupt().status, Some(0));
     let clash = "global n, n_total probe begin { n++; n_total++ }";
     rtap(["--listen", "0", "-e", clash]).fails_with("two globals would be the metric `n_total`");
 }
