@@ -42,7 +42,7 @@ pub fn bootstrap(checksum: &str, size: usize) -> String {
         r#"sh -c 'fail() {{ echo "error: $1" >&2; exit 1; }};
         whole() {{ test "$(sha256sum <"$1")" = "{checksum}  -"; }};
         test "$(uname -sm)" = "{machine}" || fail "this rtap is for {machine}, and the host has $(uname -sm)";
-        d="${{XDG_CACHE_HOME:-$HOME/.cache}}/rtap"; f="$d/{checksum}";
+        d="${{XDG_CACHE_HOME:-$HOME/.cache}}/rtap"; f="$d/rtap-{checksum}";
         (umask 077; mkdir -p "$d") && test -O "$d" && chmod 700 "$d" || fail "cannot make $d a private folder";
         test -x "$f" && whole "$f" || {{
             t=$(mktemp "$d/part.XXXXXX") && echo && echo {checksum} {WANTS_PROGRAM} && head -c {size} >"$t" &&
