@@ -12,12 +12,15 @@ use serde_json::Value;
 #[derive(Default)]
 pub(crate) struct Structures {
     /// The weak pointer keeps any other text from getting the address.
-    by_place: FxHashMap<(usize, usize), (Weak<[u8]>, Value)>,
+    by_place: FxHashMap<Place, (Weak<[u8]>, Value)>,
     /// How many were left after the last clearing.
     living: usize,
 }
 
-fn place(text: &[u8]) -> (usize, usize) {
+/// An address and a length.
+type Place = (usize, usize);
+
+fn place(text: &[u8]) -> Place {
     (text.as_ptr().addr(), text.len())
 }
 

@@ -58,7 +58,7 @@ pub(super) fn structure(counts: &[u64], start: i64, step: i64) -> serde_json::Va
         0 => i128::from(i64::MIN),
         _ if bucket == counts.len() => i128::from(i64::MAX) + 1,
         _ if step != 0 => i128::from(start) + (bucket as i128 - 1) * i128::from(step),
-        ..=ZERO => 1 - (1 << (ZERO - bucket)),
+        1..=ZERO => 1 - (1 << (ZERO - bucket)),
         _ => 1 << (bucket - ZERO - 1),
     };
     let long = |value: i128| value.min(i64::MAX.into()) as i64;
