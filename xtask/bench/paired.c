@@ -1,8 +1,9 @@
 /* paired KIND THREADS ROUNDS CALLS KEYS: measures what a tracer adds to an event of this process.
  *
  * Each thread, on a CPU of its own, makes ROUNDS batches of CALLS events. After each, a twin process
- * makes a batch on the same CPUs, so that a noisy host slows both alike. The file "nanoseconds" gets the
- * median difference in CPU time, for one event.
+ * makes a batch on the same CPUs, so that a noisy host slows both alike. The file "cost" gets the
+ * median difference in CPU time, for one event. For the kind `kernel` it is a percentage of the twin's time, as
+ * the speed of emulation swings.
  *
  *   KIND     The event                                The twin
  *   handler  getppid, with an argument up to KEYS     does the same, and fails the script's test of the pid
@@ -65,7 +66,10 @@ static void *work(void *argument) {
   if (sched_setaffinity(0, sizeof cpu, &cpu)) perror("sched_setaffinity"), exit(1);
   for (long turn = 0; turn < 2 * rounds; turn++) {
     pthread_barrier_wait(&shared->turn);
-    if (turn % 2 == is_twin) shared->times[thread * rounds + turn / 2] += (is_twin ? -1 : 1) * batch(&key, DEPTH);
+    if (turn % 2 == is_twin) {
+      double *time = &shared->times[thread * rounds + turn / 2], own = batch(&key, DEPTH);
+      *time = !is_twin ? own : (*time - own) * (event == session ? 100 / own : 1);
+    }
   }
   return NULL;
 }
@@ -99,6 +103,6 @@ int main(int argc, char **argv) {
   if (is_twin) return 0;
   wait(NULL);
   qsort(shared->times, threads * rounds, sizeof(double), ascending);
-  FILE *result = fopen("nanoseconds", "w");
+  FILE *result = fopen("cost", "w");
   return !result || fprintf(result, "%f\n", shared->times[threads * rounds / 2]) < 0 || fclose(result);
 }

@@ -52,12 +52,12 @@ impl Case {
         let words: Vec<_> = [self.script].into_iter().chain(workload.split(' ')).collect();
         entrants.push(entrant("./by_hand", &words));
         let all = interleave(&mut entrants, rounds, |command| cost(command, self.total()))?;
-        report(title, " ns", &all);
+        report(title, if self.kind == KERNEL.kind { "% of a call" } else { " ns" }, &all);
         Ok(all)
     }
 }
 
-/// The nanoseconds that a tracer adds to each event. Its counts must add up to `expected`.
+/// What a tracer adds to each event. Its counts must add up to `expected`.
 fn cost(command: &mut Command, expected: u64) -> Result<f64> {
     let output = command.read()?;
     let count = |line: &str| {
@@ -67,7 +67,7 @@ fn cost(command: &mut Command, expected: u64) -> Result<f64> {
     };
     let seen: u64 = output.lines().filter_map(count).sum();
     ensure!(seen == expected, "it counted {seen} of {expected}:\n{output:.2000}");
-    Ok(fs::read_to_string("nanoseconds")?.trim().parse()?)
+    Ok(fs::read_to_string("cost")?.trim().parse()?)
 }
 
 pub fn handlers(tracers: &Tracers, rounds: usize) -> Result<()> {
