@@ -8,7 +8,13 @@ use crate::running::Running;
 use crate::{RTAP, rtap};
 
 fn listen(script: &str) -> (Running, String) {
-    let mut running = Running::start(Command::new(RTAP).args(["--listen", "0", "-e", script]));
+    let mut running = Running::start(Command::new(RTAP).args([
+        "--listen",
+        "0",
+        "-DMAXSTRINGLEN=6",
+        "-e",
+        script,
+    ]));
     let address = running.message().split('/').nth(2).unwrap().to_owned();
     assert!(address.starts_with("127.0.0.1:"));
     (running, address)
@@ -59,7 +65,8 @@ fn unread_globals_are_metrics() {
     rtap(["--listen", &address, "-e", "global n probe begin { n++ }"]).fails_with("cannot listen");
     assert_eq!(running.interrupt().status, Some(0));
     let clash = "global n, n_total probe begin { n++; n_total++ }";
-    rtap(["--listen", "0", "-e", clash]).fails_with("two globals would be the metric `n_total`");
+    rtap(["--listen", "0", "-T1", "-e", clash])
+        .fails_with("two globals would be the metric `n_total`");
 }
 
 #[test]

@@ -63,7 +63,19 @@ impl Lowerer<'_, '_> {
             return Some(row);
         }
         let overloads = self.library.functions(&name.text, Some(args.len()), self.body.file);
-        let args: Vec<Typed> = args.iter().map(|arg| self.expression(arg)).collect();
+        // `MAXSTRINGLEN` does not apply to the names of metrics.
+        let takes_names = matches!(
+            Intrinsic::named(&name.text),
+            Some(Intrinsic::StartGlobal | Intrinsic::EndGlobal)
+        );
+        let lower = |arg: &Expr| match &arg.kind {
+            ExprKind::String(text) if takes_names => {
+                let text = self.build().text(text);
+                self.typed(text, TypeName::String, span)
+            }
+            _ => self.expression(arg),
+        };
+        let args: Vec<Typed> = args.iter().map(lower).collect();
         self.at(span);
         match (Intrinsic::named(&name.text), args.as_slice()) {
             _ if !overloads.is_empty() => self.call_overloads(&overloads, &args, span),

@@ -112,20 +112,27 @@ impl<'l, 'a> Lowerer<'l, 'a> {
         self.lower_probes();
         self.check_calls_in_walks();
         self.apply_overrides();
-        if self.errors.is_empty() {
-            let probes =
-                self.metrics_probe().into_iter().chain(self.unread_globals_probe()).collect();
-            let points = self.probes.points.len();
-            self.library.add_script(Script { probes, ..Script::default() });
-            self.lower_probes();
-            self.probes.points.truncate(points);
-        }
+        self.add_own_probes();
         self.take_errors()?;
         let mut unassigned: Vec<Diagnostic> =
             std::mem::take(&mut self.probes.unassigned).into_values().flatten().collect();
         unassigned.sort_by_key(Diagnostic::span);
         self.remarks.warnings.extend(unassigned);
         Ok(self.finish())
+    }
+
+    /// Those that show the globals which the script never reads.
+    fn add_own_probes(&mut self) {
+        if !self.errors.is_empty() {
+            return;
+        }
+        let probes = self.metrics_probe().into_iter().chain(self.unread_globals_probe()).collect();
+        if self.errors.is_empty() {
+            let points = self.probes.points.len();
+            self.library.add_script(Script { probes, ..Script::default() });
+            self.lower_probes();
+            self.probes.points.truncate(points);
+        }
     }
 
     fn lower_probes(&mut self) {
