@@ -100,6 +100,11 @@ impl Machine {
         }
     }
 
+    /// Whether it is a guest that has not come as far as its first step.
+    pub fn is_booting(&self) -> bool {
+        matches!(self.link, Link::Guest(_)) && !self.inbox.path().join("up").exists()
+    }
+
     fn send(&mut self, line: &str) -> Result<()> {
         self.steps += 1;
         // Renamed, so that the machine never reads half of it.

@@ -15,7 +15,7 @@ use super::{Series, last_lines};
 /// A further guest is booted for a queue only if it would get this many tasks.
 const WORTH_A_BOOT: usize = 3;
 /// After this many deaths in one run, no more guests are booted: the fault is not the emulator's.
-const MOST_DEATHS: usize = 8;
+const MOST_DEATHS: usize = 12;
 
 #[derive(clap::Args)]
 pub struct PoolOptions {
@@ -132,6 +132,11 @@ impl Seat<'_> {
         let outcome = machine.run(step)?;
         match &outcome {
             Ok(_) => self.machine = Some(machine),
+            Err(Death { console }) if machine.is_booting() && !options.once => {
+                deaths.fetch_add(1, Ordering::Relaxed);
+                println!("DIED {} as it booted\n{}", self.boot.series, last_lines(console));
+                return self.attempt(step);
+            }
             Err(Death { console }) => {
                 deaths.fetch_add(1, Ordering::Relaxed);
                 fs::write(step.folder.join("console"), console)?;

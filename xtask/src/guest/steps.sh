@@ -21,6 +21,7 @@ run() {
   echo "$status $time" >"$1/result"
 }
 
+: >"$inbox/up"
 for ((count = 1; ; count++)); do
   until [[ -e $inbox/$count ]]; do
     [[ -d $inbox ]] || exit 0
