@@ -159,6 +159,9 @@ pub struct Cli {
     /// Compile or list for an installed kernel that is not running
     #[arg(short = 'r', value_name = "RELEASE", help_heading = "Looking")]
     pub release: Option<String>,
+    /// Check that the kernel is for x86_64 or arm64
+    #[arg(short = 'a', hide = true)]
+    pub architecture: Option<String>,
     #[arg(long, hide = true)]
     pub dump_functions: bool,
     #[arg(long, hide = true)]
@@ -209,8 +212,6 @@ pub enum OutputFormat {
 /// The flags of stap that ask for something that rtap does not do.
 #[derive(Debug, Args)]
 struct Foreign {
-    #[arg(short = 'a', hide = true)]
-    architecture: Option<String>,
     #[arg(short = 'i', long, hide = true)]
     interactive: bool,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
@@ -266,9 +267,7 @@ impl Cli {
                 .note("give a script, or leave the flag out"));
         }
         let flags = &self.foreign;
-        let other_architecture = flags.architecture.as_ref().is_some_and(|name| name != "x86_64");
         let refusals = [
-            (other_architecture, "-a", "rtap compiles for x86_64 only"),
             (flags.interactive, "-i", "give each script with -e"),
             (flags.monitor.is_some(), "--monitor", "print the globals from `probe timer.s(1)`"),
             (

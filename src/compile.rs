@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use rtap_ir::parallel::STACK_BYTES;
-use rtap_ir::{Audience, FileId, Program};
+use rtap_ir::{Architecture, Audience, FileId, Program};
 use rtap_passes::{Compiler, Options, Traced};
 use rtap_syntax::ast::Script;
 use rtap_syntax::{Diagnostic, Severity, Sources};
@@ -57,6 +57,9 @@ pub fn machine(cli: &Cli, console: &Console) -> Result<Machine, Diagnostic> {
         Some(release) => Machine::installed(release).map_err(target_error)?,
         None => Machine::running(),
     };
+    if let Some(name) = &cli.architecture {
+        check_architecture(name, &machine)?;
+    }
     let console = console.clone();
     Ok(machine.with_progress(move |download| {
         if download.finished {
@@ -66,6 +69,21 @@ pub fn machine(cli: &Cli, console: &Console) -> Result<Machine, Diagnostic> {
             console.progress(&step, download.bytes, download.total, Measure::Bytes);
         }
     }))
+}
+
+/// A kernel's files say what it is for, so `-a` only has to agree.
+fn check_architecture(name: &str, machine: &Machine) -> Result<(), Diagnostic> {
+    let Some(asked) = Architecture::named(name) else {
+        let known = Architecture::ALL.map(|it| it.name).join(" and ");
+        return Err(Diagnostic::error(format!("rtap does not know the architecture {name}"))
+            .note(format!("it compiles for {known}")));
+    };
+    let (release, own) = (machine.release(), machine.architecture());
+    if asked != own {
+        return Err(Diagnostic::error(format!("kernel {release} is for {}, not {name}", own.name))
+            .note(format!("name an installed kernel for {name} with -r")));
+    }
+    Ok(())
 }
 
 pub fn target_error(error: rtap_target::Error) -> Diagnostic {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Write};
 
-use crate::{Result, Tapsets};
+use crate::{Architecture, Result, Tapsets};
 
 /// The values of an enum that lie this close together are rows of one table.
 const WIDEST_GAP: i64 = 32;
@@ -31,7 +31,7 @@ struct Options<'a> {
 }
 
 /// Gives a line for each constant, with its name and its value.
-pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<String> {
+pub fn generate(table: &str, architecture: Architecture, tapsets: &mut Tapsets) -> Result<String> {
     let mut all = BTreeMap::new();
     for (head, body) in crate::records(table) {
         let (kind, name, options) = match head.split(' ').collect::<Vec<_>>()[..] {
@@ -40,7 +40,7 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<String> {
             }
             _ => return Err(format!("expected enum, names, flags or values: {head}").into()),
         };
-        let constants = constants(options.prefix, &body.join(" "), kind == "flags")?;
+        let constants = constants(options.prefix, &body.join(" "), kind == "flags", architecture)?;
         let names: Names = constants.iter().map(|each| (each.value, each.name.clone())).collect();
         all.extend(names.iter().map(|(value, name)| (name.clone(), *value)));
         let mut text = match kind {
@@ -74,13 +74,21 @@ impl<'a> Options<'a> {
     }
 }
 
-fn constants(prefix: &str, words: &str, are_bits: bool) -> Result<Vec<Constant>> {
+fn constants(
+    prefix: &str,
+    words: &str,
+    are_bits: bool,
+    architecture: Architecture,
+) -> Result<Vec<Constant>> {
     let mut constants = Vec::new();
     let mut next = i64::from(are_bits);
     for word in words.split_whitespace() {
         let (word, shape) = word.split_once(':').map_or((word, None), |(a, b)| (a, Some(b.into())));
         let (name, value) = match word.split_once('=') {
-            Some((name, value)) => (name, number(value)?),
+            Some((name, values)) => {
+                let Some(value) = architecture.pick(values) else { continue };
+                (name, number(value)?)
+            }
             None => (word, next),
         };
         next = if are_bits { value << 1 } else { value.wrapping_add(1) };

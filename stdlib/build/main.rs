@@ -18,17 +18,49 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Texts by their names.
 type Tapsets = Vec<(String, String)>;
 
+/// Each has an index of its own. Tapsets that are for only one lie in a folder of its name.
+#[derive(Clone, Copy)]
+struct Architecture {
+    name: &'static str,
+    title: &'static str,
+    /// Of its values in the tables.
+    column: usize,
+}
+
+const ARCHITECTURES: [Architecture; 2] = [
+    Architecture { name: "x86_64", title: "x86-64", column: 0 },
+    Architecture { name: "arm64", title: "arm64", column: 1 },
+];
+
+impl Architecture {
+    /// Its part of `A/B`, unless that is `-`. A plain value is that of all.
+    fn pick(self, values: &str) -> Option<&str> {
+        Some(values.split('/').nth(self.column).unwrap_or(values)).filter(|&value| value != "-")
+    }
+}
+
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=tapsets");
     println!("cargo::rerun-if-changed=tables");
-    let mut tapsets = Tapsets::new();
-    gather(Path::new("tapsets"), &mut tapsets)?;
-    let values = constants::generate(&fs::read_to_string("tables/constants.txt")?, &mut tapsets)?;
-    syscalls::generate(&fs::read_to_string("tables/syscalls.txt")?, &mut tapsets)?;
-    tapsets.sort();
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("constants.txt"), values)?;
-    Ok(fs::write(out.join("index.rs"), index(&tapsets)?)?)
+    let mut written = Tapsets::new();
+    gather(Path::new("tapsets"), &mut written)?;
+    let constants = fs::read_to_string("tables/constants.txt")?;
+    let syscalls = fs::read_to_string("tables/syscalls.txt")?;
+    let mut code = format!("static INDEXES: [Index; {}] = [\n", ARCHITECTURES.len());
+    for architecture in ARCHITECTURES {
+        let is_own = |name: &str| {
+            name.strip_prefix("architecture/")
+                .is_none_or(|rest| rest.starts_with(architecture.name))
+        };
+        let mut tapsets: Tapsets =
+            written.iter().filter(|(name, _)| is_own(name)).cloned().collect();
+        let values = constants::generate(&constants, architecture, &mut tapsets)?;
+        syscalls::generate(&syscalls, architecture, &mut tapsets)?;
+        tapsets.sort();
+        let (name, index) = (architecture.name, index(&tapsets)?);
+        writeln!(code, "Index {{ architecture: {name:?}, constants: {values:?},\n{index} }},")?;
+    }
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("index.rs"), code + "];\n")?)
 }
 
 fn gather(folder: &Path, tapsets: &mut Tapsets) -> Result<()> {
@@ -57,7 +89,7 @@ fn records(table: &str) -> Vec<(&str, Vec<&str>)> {
 }
 
 fn index(tapsets: &Tapsets) -> Result<String> {
-    let mut code = format!("static TAPSETS: [Tapset; {}] = [\n", tapsets.len());
+    let mut code = String::from("tapsets: &[\n");
     let mut rows = Vec::new();
     for (index, (name, text)) in tapsets.iter().enumerate() {
         writeln!(code, "Tapset {{ name: {name:?}, text: {text:?} }},")?;
@@ -65,7 +97,7 @@ fn index(tapsets: &Tapsets) -> Result<String> {
     }
     rows.sort_by(|(a, _), (b, _)| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
 
-    writeln!(code, "];\nstatic ROWS: [Row; {}] = [", rows.len())?;
+    writeln!(code, "], rows: &[")?;
     let range = |range: Range<usize>| format!("Range({}, {})", range.start, range.end);
     let mut names = String::new();
     for (item, tapset) in rows {
@@ -80,6 +112,6 @@ fn index(tapsets: &Tapsets) -> Result<String> {
             item.kind
         )?;
     }
-    writeln!(code, "];\nstatic NAMES: &str = {names:?};")?;
+    writeln!(code, "], names: {names:?}")?;
     Ok(code)
 }

@@ -1,10 +1,11 @@
 //! Makes a small tapset for each system call, from `tables/syscalls.txt`.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt::Write;
 
 use crate::parameter::Parameter;
-use crate::{Result, Tapsets, constants};
+use crate::{Architecture, Result, Tapsets, constants};
 
 /// SystemTap has one family of aliases for each way in which it can probe a system call.
 const FAMILIES: [&str; 6] =
@@ -12,7 +13,9 @@ const FAMILIES: [&str; 6] =
 
 #[derive(Clone)]
 struct Call<'a> {
-    number: i64,
+    architecture: Architecture,
+    /// `None` if the architecture has no such call.
+    number: Option<i64>,
     name: &'a str,
     parameters: Vec<Parameter<'a>>,
     /// The `format` of `return_str`.
@@ -31,7 +34,7 @@ enum Role {
     Absent,
 }
 
-pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
+pub fn generate(table: &str, architecture: Architecture, tapsets: &mut Tapsets) -> Result<()> {
     let mut calls: Vec<Call> = Vec::new();
     let mut files = BTreeMap::<&str, String>::new();
     for (head, statements) in crate::records(table) {
@@ -42,7 +45,14 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
             call.write(files.entry(alias).or_default(), alias, alias, role)?;
             continue;
         }
-        let call = Call::parse(head, statements).ok_or(format!("not a system call: {head}"))?;
+        calls.push(
+            Call::parse(head, statements, architecture)
+                .ok_or(format!("not a system call: {head}"))?,
+        );
+    }
+    let (mut calls, lacking): (Vec<_>, Vec<_>) =
+        calls.into_iter().partition(|call| call.number.is_some());
+    for call in &calls {
         call.write(files.entry(call.alias).or_default(), call.alias, call.shown_name, Role::Main)?;
         if call.alias != call.name {
             call.write(
@@ -52,23 +62,31 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
                 Role::SecondName,
             )?;
         }
-        calls.push(call);
+    }
+    // A name may also stand for a newer call, as `pipe` does for `pipe2`.
+    for call in &lacking {
+        for name in [call.alias, call.name] {
+            if let Entry::Vacant(file) = files.entry(name) {
+                call.write(file.insert(String::new()), name, name, Role::Absent)?;
+            }
+        }
     }
     tapsets.extend(files.into_iter().map(|(name, text)| (format!("calls/{name}.rtp"), text)));
 
-    let names = calls.iter().map(|call| (call.number, call.name.to_owned())).collect();
-    tapsets.push(("constants/syscall_names.rtp".into(), constants::lookup("syscall", names)?));
+    calls.sort_by_key(|call| call.number);
+    let calls: Vec<_> =
+        calls.iter().filter_map(|call| Some((call.number?, call.name.to_owned()))).collect();
+    tapsets
+        .push(("constants/syscall_names.rtp".into(), constants::lookup("syscall", calls.clone())?));
     let mut numbers = String::from("function __syscall_number:long(name:string) {\n");
-    for Call { number, name, .. } in &calls {
+    for (number, name) in &calls {
         writeln!(numbers, "    if (name == \"{name}\") return {number}")?;
     }
     tapsets.push(("constants/syscall_numbers.rtp".into(), numbers + "    return -1\n}\n"));
 
-    let runs = calls.chunk_by(|a, b| a.number + 1 == b.number);
+    let runs = calls.chunk_by(|a, b| a.0 + 1 == b.0);
     let tests: Vec<_> = runs
-        .map(|run| {
-            format!("number >= {} && number <= {}", run[0].number, run[run.len() - 1].number)
-        })
+        .map(|run| format!("number >= {} && number <= {}", run[0].0, run[run.len() - 1].0))
         .collect();
     let known = format!(
         "function __is_known_syscall:long(number:long) {{\n    return {}\n}}\n",
@@ -79,7 +97,11 @@ pub fn generate(table: &str, tapsets: &mut Tapsets) -> Result<()> {
 }
 
 impl<'a> Call<'a> {
-    fn parse(head: &'a str, statements: Vec<&'a str>) -> Option<Call<'a>> {
+    fn parse(
+        head: &'a str,
+        statements: Vec<&'a str>,
+        architecture: Architecture,
+    ) -> Option<Call<'a>> {
         let (number, rest) = head.split_once(' ')?;
         let (name, rest) = rest.split_once('(')?;
         let (parameters, options) = rest.split_once(')')?;
@@ -87,7 +109,8 @@ impl<'a> Call<'a> {
         let options: Vec<_> = options.split_whitespace().collect();
         let after = |word| options.windows(2).find(|pair| pair[0] == word).map(|pair| pair[1]);
         Some(Call {
-            number: number.parse().ok()?,
+            architecture,
+            number: architecture.pick(number).map(str::parse).transpose().ok()?,
             name,
             parameters: parameters.map(|(index, text)| Parameter::parse(index, text)).collect(),
             result_format: match options.first() {
@@ -106,7 +129,8 @@ impl<'a> Call<'a> {
         let declarations =
             if declarations.is_empty() { "void".into() } else { declarations.join(", ") };
         let prototype = format!("{}({declarations})", self.name);
-        let point = format!("__syscall({}).signature(\"long {prototype}\")", self.number);
+        let (number, machine) = (self.number.unwrap_or(-1), self.architecture.title);
+        let point = format!("__syscall({number}).signature(\"long {prototype}\")");
 
         for (suffix, event) in [("", "Entry to"), (".return", "Return from")] {
             let mut assignments = vec![("name".to_owned(), format!("\"{shown_name}\""))];
@@ -114,8 +138,8 @@ impl<'a> Call<'a> {
             self.apply_statements(&mut assignments, !suffix.is_empty())?;
 
             match role {
-                Role::Absent => writeln!(out, "/// Never fires: x86-64 has no such call.")?,
-                _ => writeln!(out, "/// {event} call {}, `{prototype}`.", self.number)?,
+                Role::Absent => writeln!(out, "/// Never fires: {machine} has no such call.")?,
+                _ => writeln!(out, "/// {event} call {number}, `{prototype}`.")?,
             }
             if role != Role::Main {
                 writeln!(out, "/// Wildcards skip this name.")?;

@@ -74,7 +74,7 @@ impl Range {
 /// A row of the index. Rows are sorted by kind and name.
 struct Row {
     kind: Kind,
-    /// In `NAMES`.
+    /// In the index's names.
     name: Range,
     tapset: u16,
     /// In the tapset's text, as is the comment.
@@ -83,65 +83,104 @@ struct Row {
     listed: bool,
 }
 
-impl Row {
-    fn key(&self) -> (Kind, &'static str) {
-        (self.kind, self.name.of(NAMES))
-    }
-
-    fn tapset(&self) -> &'static Tapset {
-        &TAPSETS[usize::from(self.tapset)]
-    }
-
-    fn entry(&self) -> Option<Entry> {
-        let ((kind, name), tapset) = (self.key(), self.tapset());
-        let (signature, comment) = (self.signature.of(tapset.text), self.comment.of(tapset.text));
-        (!comment.is_empty()).then_some(Entry { kind, name, tapset, signature, comment })
-    }
+/// The library, as it is for one architecture.
+pub struct Index {
+    architecture: &'static str,
+    tapsets: &'static [Tapset],
+    rows: &'static [Row],
+    names: &'static str,
+    /// A line for each, with its name and its value.
+    constants: &'static str,
 }
 
 include!(concat!(env!("OUT_DIR"), "/index.rs"));
 
-/// Every tapset, sorted by name.
-pub fn tapsets() -> &'static [Tapset] {
-    &TAPSETS
+impl Index {
+    /// By the name that the preprocessor's `arch` has.
+    pub fn of(architecture: &str) -> &'static Index {
+        let found = INDEXES.iter().find(|index| index.architecture == architecture);
+        found.expect("every architecture has an index")
+    }
+
+    /// That of this process.
+    pub fn host() -> &'static Index {
+        Index::of(if cfg!(target_arch = "aarch64") { "arm64" } else { "x86_64" })
+    }
+
+    /// Every tapset, sorted by name.
+    pub fn tapsets(&self) -> &'static [Tapset] {
+        self.tapsets
+    }
+
+    /// The tapsets that define a name, each once. Private names are not indexed.
+    pub fn defining(
+        &'static self,
+        kind: Kind,
+        name: &str,
+    ) -> impl Iterator<Item = &'static Tapset> + use<> {
+        self.rows_named(kind, name)
+            .chunk_by(|a, b| a.tapset == b.tapset)
+            .map(|rows| self.tapset(&rows[0]))
+    }
+
+    /// The names of a kind, sorted. An alias's name is dotted, and a macro's has no `@`. Aliases that
+    /// wildcards must skip, such as a second name of a system call, are left out.
+    pub fn names(&'static self, kind: Kind) -> impl Iterator<Item = &'static str> {
+        let rows = &self.rows[self.rows.partition_point(|row| row.kind < kind)..];
+        let rows = &rows[..rows.partition_point(|row| row.kind == kind)];
+        let firsts = rows.chunk_by(|a, b| self.key(a) == self.key(b)).map(|rows| &rows[0]);
+        firsts.filter(|row| row.listed).map(|row| self.key(row).1)
+    }
+
+    /// The documentation of a name: one entry for each kind and overload that has it.
+    pub fn documentation(&'static self, name: &str) -> impl Iterator<Item = Entry> {
+        let name = name.trim_start_matches('@').trim_end_matches("()");
+        let rows = Kind::ALL.into_iter().flat_map(move |kind| self.rows_named(kind, name));
+        rows.filter_map(|row| self.entry(row))
+    }
+
+    /// Everything that is documented, in the order of the tapsets and of their text.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        rows.sort_by_key(|row| (row.tapset, row.signature.0));
+        rows.into_iter().filter_map(|row| self.entry(row)).collect()
+    }
+
+    /// The value of a constant of the kernel's interface, such as `O_RDWR`.
+    pub fn constant(&self, name: &str) -> Option<i64> {
+        self.constants
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    fn key(&self, row: &Row) -> (Kind, &'static str) {
+        (row.kind, row.name.of(self.names))
+    }
+
+    fn tapset(&self, row: &Row) -> &'static Tapset {
+        &self.tapsets[usize::from(row.tapset)]
+    }
+
+    fn entry(&self, row: &Row) -> Option<Entry> {
+        let ((kind, name), tapset) = (self.key(row), self.tapset(row));
+        let (signature, comment) = (row.signature.of(tapset.text), row.comment.of(tapset.text));
+        (!comment.is_empty()).then_some(Entry { kind, name, tapset, signature, comment })
+    }
+
+    fn rows_named(&self, kind: Kind, name: &str) -> &'static [Row] {
+        let rows = &self.rows[self.rows.partition_point(|row| self.key(row) < (kind, name))..];
+        &rows[..rows.partition_point(|row| self.key(row) == (kind, name))]
+    }
 }
 
-/// The tapsets that define a name, each once. Private names are not indexed.
-pub fn defining(kind: Kind, name: &str) -> impl Iterator<Item = &'static Tapset> + use<> {
-    rows_named(kind, name).chunk_by(|a, b| a.tapset == b.tapset).map(|rows| rows[0].tapset())
-}
-
-/// The names of a kind, sorted. An alias's name is dotted, and a macro's has no `@`. Aliases that
-/// wildcards must skip, such as a second name of a system call, are left out.
-pub fn names(kind: Kind) -> impl Iterator<Item = &'static str> {
-    let rows = &ROWS[ROWS.partition_point(|row| row.kind < kind)..];
-    let rows = &rows[..rows.partition_point(|row| row.kind == kind)];
-    let firsts = rows.chunk_by(|a, b| a.key() == b.key()).map(|rows| &rows[0]);
-    firsts.filter(|row| row.listed).map(|row| row.key().1)
-}
-
-/// The documentation of a name: one entry for each kind and overload that has it.
+/// [`Index::documentation`], for this machine.
 pub fn documentation(name: &str) -> impl Iterator<Item = Entry> {
-    let name = name.trim_start_matches('@').trim_end_matches("()");
-    Kind::ALL.into_iter().flat_map(move |kind| rows_named(kind, name)).filter_map(Row::entry)
+    Index::host().documentation(name)
 }
 
-/// Everything that is documented, in the order of the tapsets and of their text.
+/// [`Index::entries`], for this machine.
 pub fn entries() -> Vec<Entry> {
-    let mut rows: Vec<_> = ROWS.iter().collect();
-    rows.sort_by_key(|row| (row.tapset, row.signature.0));
-    rows.into_iter().filter_map(Row::entry).collect()
-}
-
-/// The value of a constant of the kernel's interface, such as `O_RDWR`.
-pub fn constant(name: &str) -> Option<i64> {
-    let mut lines = include_str!(concat!(env!("OUT_DIR"), "/constants.txt")).lines();
-    lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
-}
-
-fn rows_named(kind: Kind, name: &str) -> &'static [Row] {
-    let rows = &ROWS[ROWS.partition_point(|row| row.key() < (kind, name))..];
-    &rows[..rows.partition_point(|row| row.key() == (kind, name))]
+    Index::host().entries()
 }
 
 fn strip_space(line: &str) -> &str {

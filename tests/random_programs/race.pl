@@ -9,7 +9,7 @@ pipe my $from_child, my $to_parent;
 pipe my $from_parent, my $to_child;
 my $child = fork // die "fork: $!";
 my ($in, $out) = $child ? ($from_child, $to_child) : ($from_parent, $to_parent);
-my ($sched_setaffinity, $cpus) = (203, pack "Q", $child ? 1 : 2);
+my ($sched_setaffinity, $cpus) = (`uname -m` =~ /aarch64/ ? 122 : 203, pack "Q", $child ? 1 : 2);
 syscall($sched_setaffinity, 0, 8, $cpus) == 0 or die "two CPUs are needed: $!";
 # Waking from a sleep takes longer than all the runs, so they spin.
 fcntl $in, F_SETFL, O_NONBLOCK;

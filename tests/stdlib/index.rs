@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use rtap_ir::{FileId, Text};
-use rtap_stdlib::{Kind, defining, documentation, names, tapsets};
+use rtap_ir::{Architecture, FileId, Text};
+use rtap_stdlib::{Index, Kind};
 use rtap_syntax::{Environment, Sources, parse, render_all};
 
-struct Library;
+struct Library(&'static Architecture);
 
 impl Environment for Library {
     fn arguments(&self) -> &[Text] {
@@ -21,12 +21,12 @@ impl Environment for Library {
         None
     }
 
-    fn architecture(&self) -> &'static rtap_ir::Architecture {
-        &rtap_ir::x86_64::X86_64
+    fn architecture(&self) -> &'static Architecture {
+        self.0
     }
 
     fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {
-        let tapset = defining(Kind::Macro, name).next()?;
+        let tapset = Index::of(self.0.name).defining(Kind::Macro, name).next()?;
         Some(sources.add_stdlib(tapset.name, tapset.text))
     }
 }
@@ -34,10 +34,13 @@ impl Environment for Library {
 #[test]
 fn every_tapset_parses_and_its_names_are_indexed() {
     let mut faults = String::new();
-    for tapset in tapsets() {
+    let tapsets = |it: &'static Architecture| {
+        Index::of(it.name).tapsets().iter().map(move |tapset| (it, tapset))
+    };
+    for (architecture, tapset) in Architecture::ALL.into_iter().flat_map(tapsets) {
         let mut sources = Sources::default();
         let file = sources.add(tapset.name, tapset.text);
-        let script = parse(&mut sources, file, &Library).unwrap_or_else(|errors| {
+        let script = parse(&mut sources, file, &Library(architecture)).unwrap_or_else(|errors| {
             faults += &render_all(&errors, &sources, false);
             Default::default()
         });
@@ -48,7 +51,10 @@ fn every_tapset_parses_and_its_names_are_indexed() {
             .chain(globals.map(|each| (Kind::Global, each.name.text.to_string())))
             .chain(aliases.map(|name| (Kind::Alias, name.path())));
         for (kind, name) in defined.filter(|(_, name)| !name.contains('(')) {
-            if !defining(kind, &name).any(|found| found.name == tapset.name) {
+            if !Index::of(architecture.name)
+                .defining(kind, &name)
+                .any(|found| found.name == tapset.name)
+            {
                 faults += &format!("{}: {name} is not indexed\n", tapset.name);
             }
         }
@@ -56,29 +62,49 @@ fn every_tapset_parses_and_its_names_are_indexed() {
     assert!(faults.is_empty(), "{faults}");
 }
 
-#[test]
-fn every_public_name_is_documented() {
-    let public = Kind::ALL.into_iter().flat_map(names).filter(|name| !name.starts_with('_'));
-    let undocumented: Vec<_> = public.filter(|name| documentation(name).next().is_none()).collect();
-    assert_eq!(undocumented, [""; 0]);
+fn indexes() -> [&'static Index; 2] {
+    Architecture::ALL.map(|architecture| Index::of(architecture.name))
 }
 
 #[test]
-fn no_function_is_defined_in_two_files() {
-    let twice = names(Kind::Function).filter(|name| defining(Kind::Function, name).count() > 1);
-    assert_eq!(twice.collect::<Vec<_>>(), [""; 0]);
+fn every_public_name_is_documented() {
+    for index in indexes() {
+        let public = Kind::ALL
+            .into_iter()
+            .flat_map(|kind| index.names(kind))
+            .filter(|name| !name.starts_with('_'));
+        let undocumented: Vec<_> =
+            public.filter(|name| index.documentation(name).next().is_none()).collect();
+        assert_eq!(undocumented, [""; 0]);
+    }
+}
+
+#[test]
+fn every_architecture_has_each_function_in_one_file() {
+    let [first, second] = indexes().map(|index| Vec::from_iter(index.names(Kind::Function)));
+    assert_eq!(first, second);
+    for index in indexes() {
+        let twice = first.iter().filter(|name| index.defining(Kind::Function, name).count() > 1);
+        assert_eq!(twice.collect::<Vec<_>>(), [&""; 0]);
+    }
 }
 
 #[test]
 fn wildcards_find_each_system_call_once() {
-    let entries = names(Kind::Alias)
-        .filter(|name| name.starts_with("syscall.") && !name.ends_with(".return"))
-        .filter(|&name| name != "syscall.unknown");
-    let mut numbers = BTreeSet::new();
-    for entry in entries.flat_map(documentation) {
-        let number = entry.lines().next().unwrap().split([' ', ',']).nth(3).unwrap();
-        assert!(numbers.insert(number.parse::<u32>().unwrap()), "{} fires twice", entry.name);
+    let older =
+        [("x86_64", Vec::from_iter(0..=336)), ("arm64", (0..=243).chain(260..=294).collect())];
+    for (architecture, older) in older {
+        let index = Index::of(architecture);
+        let entries = index
+            .names(Kind::Alias)
+            .filter(|name| name.starts_with("syscall.") && !name.ends_with(".return"))
+            .filter(|&name| name != "syscall.unknown");
+        let mut numbers = BTreeSet::new();
+        for entry in entries.flat_map(|name| index.documentation(name)) {
+            let number = entry.lines().next().unwrap().split([' ', ',']).nth(3).unwrap();
+            assert!(numbers.insert(number.parse::<u32>().unwrap()), "{} fires twice", entry.name);
+        }
+        assert_eq!(numbers, older.into_iter().chain(424..=471).collect());
+        assert_eq!(index.defining(Kind::Alias, "syscall.pread64").count(), 1);
     }
-    assert_eq!(numbers, (0..=336).chain(424..=471).collect());
-    assert_eq!(defining(Kind::Alias, "syscall.pread64").count(), 1);
 }

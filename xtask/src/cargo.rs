@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::arm64;
+use crate::guest::Architecture;
 use crate::process::Run;
 
 pub fn command() -> Command {
@@ -40,9 +42,12 @@ pub struct Executable {
 }
 
 /// Runs a cargo command that builds.
-fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
+fn build(architecture: Architecture, arguments: &[&str]) -> Result<Vec<Executable>> {
     let mut cargo = command();
     cargo.args(arguments).arg("--message-format=json-render-diagnostics");
+    if architecture == Architecture::Arm64 {
+        arm64::cross_compile(&mut cargo, &workspace_root()?.join("target/arm64"))?;
+    }
     let messages = cargo.stderr(Stdio::inherit()).read()?;
     Ok(messages.lines().filter_map(|line| executable(&serde_json::from_str(line).ok()?)).collect())
 }
@@ -65,7 +70,14 @@ fn executable(message: &Value) -> Option<Executable> {
 /// Builds every program and test. With fewer packages, cargo would pick other features and build
 /// the dependencies again.
 pub fn build_tests() -> Result<Vec<Executable>> {
-    build(&["test", "--workspace", "--no-run"])
+    build(Architecture::X86_64, &["test", "--workspace", "--no-run"])
+}
+
+/// Builds rtap for arm64, and only these of its package's tests.
+pub fn build_arm64_tests<'a>(names: impl Iterator<Item = &'a str>) -> Result<Vec<Executable>> {
+    let mut arguments = vec!["build", "--package=rtap", "--bins"];
+    arguments.extend(names.flat_map(|name| ["--test", name]));
+    build(Architecture::Arm64, &arguments)
 }
 
 /// The rtap program among `built`.
@@ -75,22 +87,17 @@ pub fn find_rtap(built: &[Executable]) -> Result<PathBuf> {
 }
 
 /// A release build with the C library in it.
-pub fn build_static_rtap() -> Result<PathBuf> {
+pub fn build_static_rtap(architecture: Architecture) -> Result<PathBuf> {
     // With a target named, the flag does not reach the build scripts and macros.
-    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let target = architecture.rust_target();
     let flags = format!("target.{target}.rustflags=['-Ctarget-feature=+crt-static']");
-    find_rtap(&build(&[
-        "build",
-        "--package=rtap",
-        "--release",
-        "--target",
-        &target,
-        "--config",
-        &flags,
-    ])?)
+    find_rtap(&build(
+        architecture,
+        &["build", "--package=rtap", "--release", "--target", &target, "--config", &flags],
+    )?)
 }
 
 /// Builds rtap in a cargo profile (`dev` or `release`), and returns its path.
-pub fn build_rtap(profile: &str) -> Result<PathBuf> {
-    find_rtap(&build(&["build", "--package=rtap", "--profile", profile])?)
+pub fn build_rtap(architecture: Architecture, profile: &str) -> Result<PathBuf> {
+    find_rtap(&build(architecture, &["build", "--package=rtap", "--profile", profile])?)
 }

@@ -1,5 +1,6 @@
 //! Project chores, run as `cargo xtask SUBCOMMAND`. Each subcommand is one module.
 
+mod arm64;
 mod bench;
 mod cargo;
 mod corpus;

@@ -7,13 +7,12 @@ use std::thread;
 use anyhow::{Context, Result};
 
 use crate::cargo;
-use crate::guest::{self, Guest, Job, Kernel, Series};
+use crate::guest::{self, Choice, Guest, Job, Kernel};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The kernel to boot
-    #[arg(long, default_value = "6.1")]
-    kernel: Series,
+    #[command(flatten)]
+    guest: Choice,
     /// More for the kernel's command line, such as preempt=full
     #[arg(long, value_name = "ARGUMENTS")]
     boot: Vec<String>,
@@ -36,10 +35,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         folder.canonicalize().with_context(|| format!("cannot share {}", folder.display()))
     });
     let writable = writable.transpose()?;
-    guest::install_tools()?;
-    let series = options.kernel;
-    let kernel = thread::spawn(move || Kernel::get(series));
-    let rtap = cargo::build_rtap(if options.release { "release" } else { "dev" })?;
+    let platform = options.guest.platforms()?[0];
+    guest::install_tools(&[platform])?;
+    let kernel = thread::spawn(move || Kernel::get(platform));
+    let rtap =
+        cargo::build_rtap(platform.architecture, if options.release { "release" } else { "dev" })?;
     let kernel = kernel.join().expect("fetching does not panic")?;
     let command = match options.command.as_slice() {
         [line] => line.clone(),

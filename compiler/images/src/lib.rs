@@ -40,6 +40,7 @@ pub use elf::{
 pub use error::{Error, Result};
 pub use kernel::{
     Kallsyms, KallsymsLine, KernelFiles, KernelModule, LoadedModule, Presence, loaded_modules,
+    running_paging,
 };
 pub use linker::{DynamicLinker, SharedLibrary};
 pub use mappings::Mapping;

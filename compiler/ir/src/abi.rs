@@ -1,6 +1,9 @@
 //! What kernel handlers, tapsets and the runtime agree on: the control block and encoded terms.
 
-use crate::{GlobalId, KeyMask, Limits, LockId, Module, SubjectId, SymbolId, Type, stacks};
+use crate::{
+    Architecture, GlobalId, KeyMask, Limits, LockId, Module, Paging, SubjectId, SymbolId, Type,
+    stacks,
+};
 
 /// The offset in the control block of the gate word, which a handler reads on entry, and when
 /// it has taken a lock. It is only ever changed atomically.
@@ -178,9 +181,24 @@ crate::ids::named! {
 }
 
 /// The value of a macro that the stdlib shares with the compiler, named without its `@`: a
-/// [`ProbeKind`], a [`SiteText`], a [`Style`](stacks::Style), or the offset of a register.
-pub fn constant(name: &str, architecture: &crate::Architecture) -> Option<i64> {
+/// [`ProbeKind`], a [`SiteText`], a [`Style`](stacks::Style), a fact of the target, or the offset of a
+/// register, by its name or its role.
+pub fn constant(name: &str, architecture: &Architecture, paging: Paging) -> Option<i64> {
     let name = name.strip_prefix("__")?;
+    let plain = match name {
+        "LONG_TEXT" => Some(LONG_TEXT.into()),
+        "PAGE_SHIFT" => Some(paging.page_shift.into()),
+        "ADDRESS_BITS" => Some(paging.address_bits.into()),
+        "RETURN_ADDRESS_SIZE" => Some(architecture.return_address_size),
+        "PROGRAM_COUNTER" => Some(architecture.program_counter.offset()),
+        "STACK_POINTER" => Some(architecture.stack_pointer.offset()),
+        "FRAME_POINTER" => Some(architecture.frame_pointer.offset()),
+        "RESULT" => Some(architecture.return_words[0].offset()),
+        "SYSCALL_NUMBER" => Some(architecture.syscall_number.offset()),
+        "EXIT_CALL" => Some(architecture.last_syscalls[0].into()),
+        "EXIT_GROUP_CALL" => Some(architecture.last_syscalls[1].into()),
+        _ => None,
+    };
     if let Some(style) = name.strip_prefix("AS_") {
         Some(stacks::Style::named(style)? as i64)
     } else if let Some(text) = name.strip_prefix("SITE_") {
@@ -188,8 +206,8 @@ pub fn constant(name: &str, architecture: &crate::Architecture) -> Option<i64> {
     } else if let Some(nth) = name.strip_prefix("SYSCALL_ARGUMENT_") {
         let nth = nth.parse::<usize>().ok()?.checked_sub(1)?;
         Some(architecture.syscall_arguments.get(nth)?.offset())
-    } else if name == "LONG_TEXT" {
-        Some(LONG_TEXT.into())
+    } else if plain.is_some() {
+        plain
     } else if let Some(kind) = ProbeKind::named(name) {
         Some(kind as i64)
     } else {

@@ -27,7 +27,9 @@ mod statistics;
 pub mod text;
 mod verify;
 
-pub use architecture::{Architecture, InstructionSet, Register, RegisterSet, TaskFlag, x86_64};
+pub use architecture::{
+    Architecture, InstructionSet, Paging, Register, RegisterSet, TaskFlag, Unwinding, arm64, x86_64,
+};
 pub use index_vec::{Idx, IndexSlice, IndexVec, index_vec};
 
 pub use dominators::Dominators;

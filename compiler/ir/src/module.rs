@@ -138,6 +138,7 @@ pub struct Features {
     pub word_cast: Option<WordCast>,
     /// The CPUs that there can be.
     pub cpus: u32,
+    pub paging: crate::Paging,
 }
 
 /// How the runtime learns that no run is left from before it flipped the gate's epoch.

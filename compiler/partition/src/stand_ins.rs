@@ -50,8 +50,14 @@ fn demands(draft: &Draft) -> Demands {
             let Event::Uprobe { address, moment } = event else { continue };
             let own = match moment {
                 Moment::Instruction => read,
-                // The kernel finds the return address by the stack pointer.
-                Moment::Return => Some(RegisterSet::from_iter([architecture.stack_pointer])),
+                // The kernel finds the return address by these.
+                Moment::Return => Some(
+                    architecture
+                        .link_register
+                        .into_iter()
+                        .chain([architecture.stack_pointer])
+                        .collect(),
+                ),
                 Moment::Exit | Moment::Landing => None,
             };
             let all = demands.entry((address.path.clone(), address.offset)).or_insert(own);
@@ -78,7 +84,7 @@ fn registers_read(function: &Function, architecture: &Architecture) -> Option<Re
             Some(RegisterSet::at(offset))
         }
         Op::Intrinsic(UserStack | UserAddresses) => {
-            Some(architecture.unwinding_registers.iter().copied().collect())
+            Some(architecture.unwinding_registers().collect())
         }
         _ => Some(RegisterSet::default()),
     });

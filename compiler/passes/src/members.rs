@@ -14,6 +14,7 @@ pub fn features(target: &dyn Target) -> rtap_ir::Features {
         preemptible_tracepoints: target.has(KernelFeature::PreemptibleTracepoints),
         per_cpu_stacks: target.has(KernelFeature::PerCpuStacks),
         cpus: target.cpus().unwrap_or(USUAL_CPUS),
+        paging: target.paging(),
         ..rtap_ir::Features::default()
     }
 }
@@ -61,8 +62,10 @@ pub fn offsets(units: &[Unit], target: &dyn Target) -> MemberOffsets {
     if !insts.any(|inst| matches!(inst.op, Op::Intrinsic(UserStack | UserAddresses | UserPlace))) {
         return MemberOffsets::default();
     }
-    let offset = |path: &&str| offset(path, target);
-    MemberOffsets(Member::ALL.iter().map(|member| member.paths().iter().find_map(offset)).collect())
+    let offset = |member: &Member| {
+        member.paths(target.architecture()).iter().find_map(|path| offset(path, target))
+    };
+    MemberOffsets(Member::ALL.iter().map(offset).collect())
 }
 
 /// `None` unless a unit is on kprobes.

@@ -27,7 +27,7 @@ pub use variables::{Object, Reading, TypeRef};
 
 /// Answers a compilation's questions about one target, and remembers what is costly to find out.
 pub struct Resolver<'t> {
-    target: &'t dyn Target,
+    pub target: &'t dyn Target,
     traced: Traced,
     /// Numbers the guards that need state of their own.
     guards: Cell<i64>,

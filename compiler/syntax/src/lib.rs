@@ -41,6 +41,10 @@ pub trait Environment {
 
     fn architecture(&self) -> &'static rtap_ir::Architecture;
 
+    fn paging(&self) -> rtap_ir::Paging {
+        rtap_ir::Paging::default()
+    }
+
     /// The value of a kernel option, which is named with its `CONFIG_`.
     fn config(&self, name: &str) -> Option<String>;
 

@@ -71,9 +71,11 @@ impl Preprocessor<'_> {
                         self.expand(&token, local, false, &mut input)?;
                     } else if operators::NAMES.contains(&&**name) {
                         output.push(token);
-                    } else if let Some(value) =
-                        rtap_ir::abi::constant(name, self.environment.architecture())
-                    {
+                    } else if let Some(value) = rtap_ir::abi::constant(
+                        name,
+                        self.environment.architecture(),
+                        self.environment.paging(),
+                    ) {
                         output.push(Token { kind: Kind::Number(value), ..token });
                     } else if let Some(shared) = self.library_macro(name)? {
                         self.expand(&token, &shared, true, &mut input)?;

@@ -1,5 +1,7 @@
 //! What one kernel can do and another cannot, as far as it changes what a script compiles to.
 
+use rtap_ir::InstructionSet;
+
 use crate::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +15,7 @@ pub enum KernelFeature {
     /// A program with a frame of 64 bytes or more gets one stack for each CPU.
     PerCpuStacks,
     /// A load through a pointer that the verifier does not trust is safe at any address. Before, one
-    /// from the vsyscall page could crash the kernel.
+    /// from the vsyscall page could crash the kernel. Only on x86-64 is it kept from user addresses.
     GuardedLoads,
 }
 
@@ -28,7 +30,10 @@ impl KernelFeature {
                 lacks("CONFIG_DYNAMIC_FTRACE")
                     || target.config("CONFIG_KPROBE_EVENTS_ON_NOTRACE").is_some()
             }
-            KernelFeature::GuardedLoads => version(target.release()) >= [6, 9],
+            KernelFeature::GuardedLoads => {
+                target.architecture().instruction_set == InstructionSet::X86_64
+                    && version(target.release()) >= [6, 9]
+            }
             KernelFeature::PerCpuStacks => version(target.release()) >= [6, 13],
             KernelFeature::PreemptibleTracepoints => version(target.release()) >= [7, 0],
         }

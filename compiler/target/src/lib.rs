@@ -20,7 +20,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rtap_ir::Architecture;
+use rtap_ir::{Architecture, Paging};
 
 pub use rtap_images::{
     Body, Btf, BtfKind, BuildId, Condition, Destination, Elf, Error, Flow, Instruction,
@@ -54,6 +54,17 @@ pub trait Target {
     /// As `uname -r` prints it.
     fn release(&self) -> &str;
     fn architecture(&self) -> &'static Architecture;
+    fn paging(&self) -> Paging {
+        if self.is_running() {
+            return rtap_images::running_paging();
+        }
+        let number = |name| self.config(name)?.parse::<u32>().ok();
+        let (usual, shift) = (Paging::default(), number("CONFIG_PAGE_SHIFT"));
+        Paging {
+            page_shift: shift.or(number("CONFIG_ARM64_PAGE_SHIFT")).unwrap_or(usual.page_shift),
+            address_bits: number("CONFIG_ARM64_VA_BITS").unwrap_or(usual.address_bits),
+        }
+    }
     /// The value of an option such as `CONFIG_HZ`, without quotes, if it is set.
     fn config(&self, name: &str) -> Option<String>;
     fn has(&self, feature: KernelFeature) -> bool {

@@ -16,6 +16,7 @@ use crate::{
 pub struct Machine {
     kernel: KernelFiles,
     debug: DebugFiles,
+    architecture: OnceLock<&'static Architecture>,
     config: OnceLock<String>,
     kallsyms: OnceLock<Option<Kallsyms>>,
     subsystems: OnceLock<Option<Subsystems>>,
@@ -63,6 +64,7 @@ impl Machine {
         Machine {
             kernel,
             debug,
+            architecture: OnceLock::new(),
             config: OnceLock::new(),
             kallsyms: OnceLock::new(),
             subsystems: OnceLock::new(),
@@ -169,7 +171,15 @@ impl Target for Machine {
     }
 
     fn architecture(&self) -> &'static Architecture {
-        Architecture::HOST
+        let told = || {
+            let is_set = |it: &&Architecture| {
+                self.config(&format!("CONFIG_{}", it.name.to_uppercase())).is_some()
+            };
+            let of_file = || Some(self.kernel.any_file(None, &self.debug)?.architecture());
+            Architecture::ALL.into_iter().find(is_set).or_else(of_file)
+        };
+        self.architecture
+            .get_or_init(|| (!self.is_running()).then(told).flatten().unwrap_or(Architecture::HOST))
     }
 
     fn config(&self, name: &str) -> Option<String> {
@@ -238,6 +248,15 @@ impl Target for Machine {
     }
 
     fn program(&self, path: &Arc<Path>) -> Result<Arc<Elf>> {
-        self.files.get(path, || Elf::open(path).map(Arc::new))
+        self.files.get(path, || {
+            let elf = Elf::open(path)?;
+            let (own, kernels) = (elf.architecture().name, self.architecture().name);
+            if own != kernels {
+                let what = format!("{} is for {own}, and the kernel for {kernels}", path.display());
+                let advice = format!("trace it on a machine with {own}");
+                return Err(Error::missing(what, [advice]));
+            }
+            Ok(Arc::new(elf))
+        })
     }
 }

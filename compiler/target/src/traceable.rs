@@ -39,7 +39,7 @@ impl Traceable {
             let bytes = match elf.data(section).ok()? {
                 Some(bytes) => bytes,
                 None => {
-                    elf.loaded(between(&format!("__start{name}"), &format!("__stop{name}"))?)?
+                    elf.pointers(between(&format!("__start{name}"), &format!("__stop{name}"))?)?
                 }
             };
             let mut addresses: Vec<_> =
@@ -47,7 +47,10 @@ impl Traceable {
             addresses.sort_unstable();
             Some(addresses)
         };
-        let calls = table("__mcount_loc", "_mcount_loc")?;
+        let mut calls = table("__mcount_loc", "_mcount_loc")
+            .or_else(|| table("__patchable_function_entries", "_mcount_loc"))?;
+        let lead = elf.architecture().ftrace_lead;
+        calls.iter_mut().for_each(|call| *call = call.saturating_add(lead));
         let blacklist = table("_kprobe_blacklist", "_kprobe_blacklist").unwrap_or_default();
         let part = |name| between(&format!("{name}_start"), &format!("{name}_end"));
         let forbidden = FORBIDDEN.iter().filter_map(part).collect();

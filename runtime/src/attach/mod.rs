@@ -18,7 +18,9 @@ pub(crate) use uprobes::processes as probed_processes;
 
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use rtap_diagnostic::describe;
-use rtap_ir::{Attach, BpfProgram, Event, Moment, PerfEvent, ProgramKind, SubjectId, parallel};
+use rtap_ir::{
+    Architecture, Attach, BpfProgram, Event, Moment, PerfEvent, ProgramKind, SubjectId, parallel,
+};
 use rustc_hash::FxHashMap;
 
 use crate::load::{Form, Handlers};
@@ -256,11 +258,12 @@ fn tell_of_slow_kprobes(program: &rtap_ir::Program, reporter: &mut dyn Reporter)
     }
 }
 
-/// Of the uprobes on one instruction, the last that was attached runs first. Clocks start to run when
-/// they are attached.
+/// Of the probes on one instruction, the last that was attached runs first, and one on entry to a kernel
+/// function should see its true return address. Clocks start to run when they are attached.
 fn turn_to_attach(kind: ProgramKind) -> u8 {
     match kind {
         ProgramKind::Uprobe { moment: Moment::Exit } => 0,
+        ProgramKind::Kprobe { returns: true } if Architecture::HOST.link_register.is_some() => 0,
         ProgramKind::Prefault { moment: Moment::Exit } => 1,
         ProgramKind::Uprobe { moment: Moment::Landing } => 3,
         ProgramKind::Prefault { .. } => 4,

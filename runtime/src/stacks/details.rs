@@ -83,12 +83,13 @@ impl Details {
         let registers = Registers {
             pc: word(CopyWord::Pc),
             sp: word(CopyWord::Sp),
-            bp: word(CopyWord::Bp),
-            bx: match word(CopyWord::BxAt) {
-                0 => Some(word(CopyWord::Bx)),
+            fp: word(CopyWord::Fp),
+            link: word(CopyWord::Link),
+            spare: match word(CopyWord::SpareAt) {
+                0 => Some(word(CopyWord::Spare)),
                 at => read(at),
             },
-            di: word(CopyWord::Di),
+            is_sp_guessed: word(CopyWord::IsSpGuessed) != 0,
             after_call: word(CopyWord::AfterCall) != 0,
         };
         let mut process = files.process(local_pid(word(CopyWord::Process) as u32)?);

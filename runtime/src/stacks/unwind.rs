@@ -5,7 +5,7 @@ use gimli::{DebugFrame, EhFrame, UnwindContext, UnwindSection};
 use rtap_images::{Elf, LARGEST_COMMON_ENTRY, SymbolKind};
 use rtap_ir::stacks::{NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
 
-use super::architecture::{CodeAt, Conventions, Stretch, conventions};
+use super::architecture::{CodeAt, Conventions, Stretch, conventions, words};
 use super::binary::segments;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -25,7 +25,8 @@ pub fn cost(elf: &Elf) -> u64 {
 
 /// The rows of a file, in order. The first is at offset 0.
 pub fn rows(elf: &Elf) -> Vec<UnwindRow> {
-    let (conventions, mut stretches) = (conventions(elf.architecture()), Vec::new());
+    let conventions = conventions(elf.architecture());
+    let mut stretches = (conventions.undescribed)(elf);
     let start_of = |name| elf.section(name).map_or(0, |section| section.addresses().start);
     // A rule holds for at least a byte of code.
     let most = MOST_STRETCHES.min(elf.contents().len() as u64) as usize;
@@ -34,16 +35,14 @@ pub fn rows(elf: &Elf) -> Vec<UnwindRow> {
         let bases = BaseAddresses::default()
             .set_eh_frame(start_of(".eh_frame"))
             .set_text(start_of(".text"));
-        read_section::<EhFrame<_>>(&data, &bases, conventions, most, &mut stretches);
+        let mut section = EhFrame::new(&data, LittleEndian);
+        section.set_vendor(elf.frame_vendor());
+        read_section(&section, &data, &bases, conventions, most, &mut stretches);
     }
     if let Ok(Some(data)) = elf.data(".debug_frame") {
-        read_section::<DebugFrame<_>>(
-            &data,
-            &BaseAddresses::default(),
-            conventions,
-            most,
-            &mut stretches,
-        );
+        let mut section = DebugFrame::new(&data, LittleEndian);
+        section.set_vendor(elf.frame_vendor());
+        read_section(&section, &data, &BaseAddresses::default(), conventions, most, &mut stretches);
     }
     stretches.sort_by_key(|(range, _)| range.start);
     let code: Vec<_> = segments(elf).into_iter().filter(|segment| segment.executable).collect();
@@ -80,10 +79,8 @@ fn add_go_frames(elf: &Elf, most: usize, stretches: &mut Vec<Stretch>) {
             (it.address..it.address.saturating_add(it.size), Rule::bare(Step::Outermost))
         }),
     );
-    let rule = |distance: i64| {
-        u32::try_from(distance / 8 + 1)
-            .map_or(Rule::bare(Step::Unsupported), |words| Rule::new(Step::FromSp, words, 0))
-    };
+    let frame = conventions(elf.architecture()).go_frame;
+    let rule = |distance| words(distance).map_or(Rule::bare(Step::Unsupported), frame);
     stretches.extend(elf.go_frames().take(most).map(|(code, distance)| (code, rule(distance))));
 }
 
@@ -94,14 +91,14 @@ fn push(rows: &mut Vec<UnwindRow>, row: UnwindRow) {
     }
 }
 
-fn read_section<'a, S: UnwindSection<Slice<'a>> + From<Slice<'a>>>(
+fn read_section<'a, S: UnwindSection<Slice<'a>>>(
+    section: &S,
     data: &'a [u8],
     bases: &BaseAddresses,
     conventions: &Conventions,
     most: usize,
     stretches: &mut Vec<Stretch>,
 ) {
-    let section = &S::from(Slice::new(data, LittleEndian));
     let mut context = UnwindContext::new();
     let mut entries = section.entries(bases);
     let mut last_cie: Option<(S::Offset, gimli::CommonInformationEntry<_>)> = None;
@@ -144,9 +141,15 @@ fn add_prologues(elf: &Elf, code_at: CodeAt, stretches: &mut Vec<Stretch>) {
     let symbols = elf.symbol_entries();
     let functions =
         symbols.filter(|it| matches!(it.kind, SymbolKind::Function | SymbolKind::Indirect));
-    for start in functions.map(|function| function.address) {
+    for (start, size) in functions.map(|function| (function.address, function.size)) {
         let after = stretches[..described].partition_point(|(range, _)| range.start <= start);
         if stretches[..after].last().is_some_and(|(range, _)| range.contains(&start)) {
+            continue;
+        }
+        // As those of arm64's vDSO are.
+        let whole = start..start.saturating_add(size);
+        if elf.is_frameless(whole.clone()) {
+            stretches.push((whole, Rule::bare(Step::ReturnInLink)));
             continue;
         }
         stretches.extend(code_at(start).into_iter().flat_map(|code| prologue(code, start)));

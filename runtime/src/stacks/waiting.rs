@@ -9,8 +9,7 @@ use rtap_images::bytes::u64_at;
 use rtap_ir::stacks::{self, Place};
 use rustc_hash::FxHashMap;
 
-use super::architecture::HOST;
-use super::walk::walk;
+use super::walk::{Registers, walk};
 use super::watcher::Watcher;
 use crate::Error;
 use crate::machine::{Inspector, Thread, thread_ids};
@@ -72,7 +71,7 @@ impl Threads {
         };
         let mut findings = watcher.findings();
         let mut process = findings.files.process(id);
-        let registers = (HOST.registers)(&|register| thread.register(register));
+        let registers = Registers::of(|register| thread.register(register));
         let walked = walk(
             registers,
             self.max_frames,

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int orders;
@@ -27,5 +28,5 @@ int main(int count, char **words) {
     orders = open(words[1], O_RDWR);
     if (count == 2) return serve(0) != 0;
     pthread_create(&thread, 0, serve, 0);
-    asm volatile("syscall" : : "a"(60), "D"(0));
+    syscall(SYS_exit, 0);
 }

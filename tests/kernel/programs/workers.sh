@@ -38,5 +38,6 @@ finish() {
 is_trapped() {
     local start=$(grep -m1 "/${2##*/}" "/proc/$1/maps" | cut -d- -f1)
     local address=$({ nm "$2" 2>&-; nm -D "$2"; } | awk -v name="$3" '{ sub(/@.*/, "") } $3 == name { print $1; exit }')
-    [[ $(dd if="/proc/$1/mem" bs=1 skip=$((0x$start + 0x$address)) count=1 status=none | od -An -tx1) == " cc" ]]
+    local code=$(dd if="/proc/$1/mem" bs=1 skip=$((0x$start + 0x$address)) count=4 status=none | od -An -tx1)
+    [[ $ARCH$code == @("x86_64 cc "*|"arm64 a0 00 20 d4") ]]
 }

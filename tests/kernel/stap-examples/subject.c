@@ -16,7 +16,11 @@ static char bytes[65536] __attribute__((aligned(4096)));
 
 // 16 writes of 64 KiB, 8 reads of 32 KiB and a chmod.
 static void files(void) {
+#ifdef SYS_open
     int file = syscall(SYS_open, "disk/data", O_RDWR);
+#else
+    int file = open("disk/data", O_RDWR);
+#endif
     for (int i = 0; i < 16; i++) write(file, bytes, 65536);
     lseek(file, 0, SEEK_SET);
     for (int i = 0; i < 8; i++) read(file, bytes, 32768);

@@ -13,7 +13,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::guest::{self, Guest, Job, Kernel, Series};
+use crate::guest::{self, Guest, Job, Kernel, Platform};
 use crate::process::{Run, bash, quote};
 use crate::{cargo, debian};
 use tracers::Tracers;
@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     ensure!(debian::is_root()?, "the benchmarks trace, which needs root");
     let rtap = match &options.rtap {
         Some(rtap) => rtap.canonicalize()?,
-        None => cargo::build_rtap("release")?,
+        None => cargo::build_rtap(guest::Architecture::X86_64, "release")?,
     };
     let tracers = Tracers::find(rtap);
     if options.prepared {
@@ -138,10 +138,10 @@ fn prepare_and_measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<(
             .run()?;
     }
     if !in_guest.is_empty() {
-        guest::install_tools()?;
+        guest::install_tools(&[])?;
         let command = again(&in_guest);
         let job = Job::new(&command, &tracers.rtap);
-        let status = Guest::boot(&Kernel::get(Series::V6_12)?, &job)?.wait()?;
+        let status = Guest::boot(&Kernel::get(Platform::V6_12)?, &job)?.wait()?;
         ensure!(status == 0, "the benchmark in the guest failed");
     }
     Ok(())
@@ -149,8 +149,8 @@ fn prepare_and_measure(rows: &[Row], tracers: &Tracers, quick: bool) -> Result<(
 
 /// The shell commands that make the 6.1 guest's kernel look installed, for `-r $RELEASE`.
 fn install_kernel(tracers: &Tracers) -> Result<String> {
-    guest::install_tools()?;
-    let kernel = Kernel::get(Series::V6_1)?;
+    guest::install_tools(&[])?;
+    let kernel = Kernel::get(Platform::V6_1)?;
     if !tracers.staps.is_empty() {
         debian::install(&[&format!("linux-headers-{}", kernel.release)])?;
     }

@@ -4,6 +4,7 @@ mod example;
 mod outcome;
 mod page;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,14 +12,17 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::guest::{self, Boot, Pool, PoolOptions, Seat, Series, Step};
+use crate::guest::{self, Architecture, Boot, Choice, Platform, Pool, PoolOptions, Seat, Step};
 use crate::process::quote;
-use crate::{cargo, debian};
+use crate::{arm64, cargo, debian};
 use example::Example;
 use outcome::Outcome;
 
 /// How many of all the examples must load on 6.1.
 const FLOOR: usize = 133;
+
+/// Some examples probe the C library's functions.
+const PACKAGES: [&str; 2] = ["systemtap-doc", "libc6-dbg"];
 
 /// Seconds that one example may take. The largest resolve thousands of functions under emulation.
 const LIMIT: u64 = 600;
@@ -27,13 +31,12 @@ const LIMIT: u64 = 600;
 pub struct Options {
     /// Try only the examples whose paths contain one of these
     filters: Vec<String>,
-    /// The guest kernels to try them on
-    #[arg(long, default_values_t = Series::ALL)]
-    kernel: Vec<Series>,
+    #[command(flatten)]
+    guests: Choice,
     /// Put the results into docs/compatibility.md
-    #[arg(long, conflicts_with_all = ["filters", "kernel"])]
+    #[arg(long, conflicts_with_all = ["filters", "kernel", "arch", "rtap"])]
     write: bool,
-    /// Try this program instead of building rtap
+    /// Try this program instead of building rtap; without --arch, only on x86-64
     #[arg(long, value_name = "PATH")]
     rtap: Option<PathBuf>,
     #[command(flatten)]
@@ -42,7 +45,7 @@ pub struct Options {
 
 /// What became of each example on one kernel.
 struct Trial {
-    series: Series,
+    platform: Platform,
     outcomes: Vec<Outcome>,
 }
 
@@ -62,13 +65,23 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         examples.retain(|example| options.filters.iter().any(|part| example.path.contains(part)));
         ensure!(!examples.is_empty(), "no example matches");
     }
-    guest::install_tools()?;
-    // Some examples probe the C library's functions.
-    debian::install(&["systemtap-doc", "libc6-dbg"])?;
-    let rtap = match &options.rtap {
-        Some(rtap) => rtap.canonicalize().with_context(|| format!("no {}", rtap.display()))?,
-        None => cargo::find_rtap(&cargo::build_tests()?)?,
-    };
+    let platforms = options.guests.platforms_for(options.rtap.as_deref())?;
+    guest::install_tools(&platforms)?;
+    debian::install(&PACKAGES)?;
+    let mut rtap = BTreeMap::new();
+    for architecture in platforms.iter().map(|platform| platform.architecture) {
+        if architecture == Architecture::Arm64 {
+            arm64::userland(&PACKAGES)?;
+        }
+        let program = match (&options.rtap, architecture) {
+            (Some(rtap), _) => {
+                rtap.canonicalize().with_context(|| format!("no {}", rtap.display()))?
+            }
+            (None, Architecture::X86_64) => cargo::find_rtap(&cargo::build_tests()?)?,
+            (None, Architecture::Arm64) => cargo::build_rtap(architecture, "dev")?,
+        };
+        rtap.insert(architecture, program);
+    }
     let repository = cargo::workspace_root()?;
 
     let folder = repository.join("target/corpus");
@@ -76,38 +89,38 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         fs::remove_dir_all(&folder)?;
     }
     fs::create_dir_all(&folder)?;
-    let on = |series| examples.iter().map(move |example| (series, example));
-    let tasks: Vec<_> = options.kernel.iter().copied().flat_map(on).collect();
+    let on = |platform| examples.iter().map(move |example| (platform, example));
+    let tasks: Vec<_> = platforms.iter().copied().flat_map(on).collect();
     let outcomes = Pool::new(&options.pool, &rtap, &folder).run(
         &tasks,
-        |&(series, _)| Boot { series, arguments: String::new() },
-        |&(series, example), seat| {
-            attempt(example, seat, &folder.join(series.to_string()))
-                .with_context(|| format!("{series} gave no result for {}", example.path))
+        |&(platform, _)| Boot { platform, arguments: String::new() },
+        |&(platform, example), seat| {
+            attempt(example, seat, &folder.join(platform.to_string()))
+                .with_context(|| format!("{platform} gave no result for {}", example.path))
         },
     )?;
     let mut outcomes = outcomes.into_iter();
     let mut trials = Vec::new();
-    for &series in &options.kernel {
+    for &platform in &platforms {
         let outcomes = outcomes.by_ref().take(examples.len()).collect::<Result<_>>()?;
-        trials.push(Trial { series, outcomes });
+        trials.push(Trial { platform, outcomes });
     }
 
     let mut good = true;
     for trial in &trials {
         for (example, outcome) in examples.iter().zip(&trial.outcomes) {
             if !outcome.loads() {
-                println!("{:6} {}: {outcome}", trial.series, example.path);
+                println!("{:6} {}: {outcome}", trial.platform, example.path);
             }
         }
     }
     for trial in &trials {
-        let (series, loaded, faults) = (trial.series, trial.loaded(), trial.faults());
+        let (platform, loaded, faults) = (trial.platform, trial.loaded(), trial.faults());
         println!(
-            "{series:6} {loaded} of {} load; {faults} fail in the verifier, crash or hang",
+            "{platform:6} {loaded} of {} load; {faults} fail in the verifier, crash or hang",
             examples.len()
         );
-        let short = series == Series::V6_1 && options.filters.is_empty() && loaded < FLOOR;
+        let short = platform == Platform::V6_1 && options.filters.is_empty() && loaded < FLOOR;
         good &= faults == 0 && !short;
     }
     if options.write {

@@ -28,8 +28,8 @@ fn totals(examples: &[Example], trials: &[Trial]) -> Result<String> {
         examples.len()
     );
     for trial in trials {
-        let (series, loaded, faults) = (trial.series, trial.loaded(), trial.faults());
-        writeln!(table, "| `rtap --dry-run` | {series} | **{loaded}** load | {faults} |")?;
+        let (platform, loaded, faults) = (trial.platform, trial.loaded(), trial.faults());
+        writeln!(table, "| `rtap --dry-run` | {platform} | **{loaded}** load | {faults} |")?;
     }
     let resolved = examples.iter().filter(|example| example.stap).count();
     let compiled = examples.iter().filter(|example| example.stap_bpf).count();
@@ -46,7 +46,7 @@ fn failures(examples: &[Example], trials: &[Trial]) -> Result<String> {
     for (index, example) in examples.iter().enumerate() {
         let failed: Vec<_> = trials.iter().filter(|trial| !trial.outcomes[index].loads()).collect();
         for alike in failed.chunk_by(|a, b| a.outcomes[index] == b.outcomes[index]) {
-            let kernels: Vec<_> = alike.iter().map(|trial| trial.series.to_string()).collect();
+            let kernels: Vec<_> = alike.iter().map(|trial| trial.platform.to_string()).collect();
             let cause = alike[0].outcomes[index].to_string().replace('|', "\\|");
             let stap = if example.stap { "yes" } else { "no" };
             writeln!(table, "| `{}` | {stap} | {} | {cause} |", example.path, kernels.join(", "))?;

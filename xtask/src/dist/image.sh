@@ -14,10 +14,10 @@ blob() {
 }
 path_of() { echo "blobs/sha256/$(grep -o '[0-9a-f]\{64\}' <<<"$1")"; }
 
-install -D --strip "$RTAP" "$layout/root/usr/bin/rtap"
+install -D --strip --strip-program="$STRIP" "$RTAP" "$layout/root/usr/bin/rtap"
 layer=$(pack -C "$layout/root" -c usr | gzip -n | blob layer.v1.tar+gzip)
 config=$(blob config.v1+json <<JSON
-{"architecture":"$(dpkg --print-architecture)","os":"linux","config":{"Entrypoint":["/usr/bin/rtap"]},
+{"architecture":"$ARCHITECTURE","os":"linux","config":{"Entrypoint":["/usr/bin/rtap"]},
 "rootfs":{"type":"layers","diff_ids":["sha256:$(pack -C "$layout/root" -c usr | digest)"]}}
 JSON
 )

@@ -1,21 +1,19 @@
 # Packs the program $RTAP, of version $VERSION, into target/dist. Runs at the top of the checkout.
+# mod.rs sets the other variables.
 umask 022
 dist=$PWD/target/dist
-name=rtap-$VERSION-$(uname -m)-linux
-architecture=$(dpkg --print-architecture)
+name=rtap-$VERSION-$MACHINE-linux
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-rm -rf "$dist"
-mkdir -p "$dist"
 
 # One tree serves as the tarball's prefix and as the package's /usr.
 prefix=$stage/$name
 put() { install -D -m 644 /dev/stdin "$prefix/share/$1"; }
-install -D --strip "$RTAP" "$prefix/bin/rtap"
-"$RTAP" --manual | gzip -9n | put man/man1/rtap.1.gz
-"$RTAP" --completions bash | put bash-completion/completions/rtap
-"$RTAP" --completions zsh | put zsh/site-functions/_rtap
-"$RTAP" --completions fish | put fish/vendor_completions.d/rtap.fish
+install -D --strip --strip-program="$STRIP" "$RTAP" "$prefix/bin/rtap"
+"$NATIVE_RTAP" --manual | gzip -9n | put man/man1/rtap.1.gz
+"$NATIVE_RTAP" --completions bash | put bash-completion/completions/rtap
+"$NATIVE_RTAP" --completions zsh | put zsh/site-functions/_rtap
+"$NATIVE_RTAP" --completions fish | put fish/vendor_completions.d/rtap.fish
 install -D -m 644 -t "$prefix/share/doc/rtap" README.md LICENSE-*
 install -D -m 644 -t "$prefix/lib/systemd/system" packaging/rtap@.service
 cp -r docs examples packaging "$prefix/share/doc/rtap/"
@@ -29,10 +27,10 @@ cat package/usr/share/doc/rtap/LICENSE-{MIT,APACHE} >package/usr/share/doc/rtap/
 cat >package/DEBIAN/control <<CONTROL
 Package: rtap
 Version: $VERSION
-Architecture: $architecture
+Architecture: $ARCHITECTURE
 Maintainer: The rtap authors
 Installed-Size: $(du -sk package/usr | cut -f1)
-Built-Using: glibc (= $(dpkg-query --show --showformat='${source:Version}' libc6-dev))
+Built-Using: $(dpkg-query --show --showformat='${source:Package} (= ${source:Version})' "$LIBC")
 Suggests: openssh-client, curl
 Section: devel
 Priority: optional
@@ -40,4 +38,4 @@ Description: Linux tracer that compiles SystemTap scripts straight to eBPF
  rtap traces the kernel and user programs. It needs no compiler, kernel
  headers or kernel module.
 CONTROL
-dpkg-deb --root-owner-group --build package "$dist/rtap_${VERSION}_$architecture.deb" >/dev/null
+dpkg-deb --root-owner-group --build package "$dist/rtap_${VERSION}_$ARCHITECTURE.deb" >/dev/null

@@ -1,44 +1,18 @@
 //! The guests' kernels: fetched from Debian with their debuginfo, and kept in a cache.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 
-use crate::debian::Archive;
+use super::{Architecture, Platform, Series};
+use crate::arm64;
+use crate::debian::{self, Archive};
 use crate::process::{Run, bash, quote};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Series {
-    #[value(name = "6.1")]
-    V6_1,
-    #[value(name = "6.12")]
-    V6_12,
-    /// That of Debian testing
-    Newest,
-}
-
-impl Series {
-    pub const ALL: [Series; 3] = [Series::V6_1, Series::V6_12, Series::Newest];
-
-    /// The package that depends on the series' newest kernel. Exact versions vanish from the mirrors.
-    fn meta_package(self) -> &'static str {
-        match self {
-            Series::V6_1 | Series::Newest => "linux-image-cloud-amd64",
-            Series::V6_12 => "linux-image-6.12-cloud-amd64",
-        }
-    }
-}
-
-impl fmt::Display for Series {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
-}
 
 /// A kernel in the cache.
 pub struct Kernel {
+    pub platform: Platform,
     /// What `uname -r` prints.
     pub release: String,
     folder: PathBuf,
@@ -46,20 +20,16 @@ pub struct Kernel {
 
 impl Kernel {
     /// Finds the kernel in the cache, fetching it on first use.
-    pub fn get(series: Series) -> Result<Kernel> {
-        let cache = cache()?;
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        let lock = fs::File::create(cache.join(format!("{series}.lock")))?;
-        lock.lock()?;
-        let folder = cache.join(series.to_string());
+    pub fn get(platform: Platform) -> Result<Kernel> {
+        let (folder, _lock) = debian::cached(&platform.to_string())?;
         // Written last, so that an interrupted fetch starts again.
         let stamp = folder.join("release");
         if !stamp.exists() {
-            let release = fetch(series, &folder)
-                .with_context(|| format!("cannot fetch the {series} kernel from Debian"))?;
+            let release = fetch(platform, &folder)
+                .with_context(|| format!("cannot fetch the {platform} kernel from Debian"))?;
             fs::write(&stamp, release)?;
         }
-        Ok(Kernel { release: fs::read_to_string(stamp)?.trim().to_owned(), folder })
+        Ok(Kernel { platform, release: fs::read_to_string(stamp)?.trim().to_owned(), folder })
     }
 
     /// Where its packages are unpacked.
@@ -89,24 +59,24 @@ impl Kernel {
     }
 }
 
-fn cache() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(std::path::absolute(cache.context("set HOME or XDG_CACHE_HOME")?)?.join("rtap-guests"))
-}
-
 /// Fills `folder` and returns the kernel's release.
-fn fetch(series: Series, folder: &Path) -> Result<String> {
+fn fetch(Platform { architecture, series }: Platform, folder: &Path) -> Result<String> {
     if folder.exists() {
         fs::remove_dir_all(folder)?;
     }
     fs::create_dir_all(folder.join("initramfs"))?;
     let apt_state = tempfile::tempdir_in(folder)?;
-    let (archive, prefix) = match series {
-        Series::Newest => (Archive::other("testing", apt_state.path())?, String::new()),
-        _ => (Archive::own()?, format!("{series}.")),
+    let (archive, userland) = match (architecture, series) {
+        (Architecture::Arm64, _) => {
+            (Archive::foreign("arm64", apt_state.path())?, arm64::userland(&[])?)
+        }
+        (_, Series::Newest) => (Archive::other("testing", apt_state.path())?, "/".into()),
+        _ => (Archive::own()?, "/".into()),
     };
-    let meta = series.meta_package();
+    let prefix = if series == Series::Newest { String::new() } else { format!("{series}.") };
+    // It depends on the series' newest kernel. Exact versions vanish from the mirrors.
+    let infix = if series == Series::V6_12 { "6.12-" } else { "" };
+    let meta = &format!("linux-image-{infix}cloud-{}", architecture.debian_name());
     let images = archive.dependencies(meta)?;
     let release = images
         .iter()
@@ -121,6 +91,10 @@ fn fetch(series: Series, folder: &Path) -> Result<String> {
     packages.extend([format!("{image}-dbg"), image]);
     archive.download(&packages, folder)?;
     fs::write(folder.join("initramfs/init"), include_str!("init.sh"))?;
-    bash(include_str!("unpack.sh")).env("RELEASE", release).current_dir(folder).read()?;
+    bash(include_str!("unpack.sh"))
+        .env("RELEASE", release)
+        .env("BUSYBOX", userland.join("bin/busybox"))
+        .current_dir(folder)
+        .read()?;
     Ok(release.to_owned())
 }

@@ -63,12 +63,12 @@ impl Machine {
         let command = format!("setarch --addr-no-randomize bash {}", quote(script));
         let link = match via {
             Some(program) => Link::Remote(
-                Command::new(program).arg(boot.series.to_string()).arg(command).start()?,
+                Command::new(program).arg(boot.platform.to_string()).arg(command).start()?,
             ),
             None => {
                 let (writable, boot_arguments) = (Some(shared), boot.arguments.as_str());
                 let job = Job { writable, boot_arguments, ..Job::new(&command, rtap) };
-                Link::Guest(Guest::boot(&Kernel::get(boot.series)?, &job)?)
+                Link::Guest(Guest::boot(&Kernel::get(boot.platform)?, &job)?)
             }
         };
         Ok(Machine { link, inbox, steps: 0 })

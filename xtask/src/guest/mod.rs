@@ -1,10 +1,12 @@
 //! A throwaway QEMU guest that runs one shell command as root.
 //!
 //! It has no network. It sees the host's files under a copy-on-write layer, so the host's tools and
-//! fresh builds work in it and nothing is copied. The command and its results pass through a shared folder.
+//! fresh builds work in it and nothing is copied. Only an arm64 guest has a `/usr` of its own. The command and
+//! its results pass through a shared folder.
 
 mod kernel;
 mod machine;
+mod platform;
 mod pool;
 
 use std::fs::{self, File};
@@ -16,10 +18,11 @@ use std::{env, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::debian;
 use crate::process::{Run, Running, quote};
-pub use kernel::{Kernel, Series};
+use crate::{arm64, debian};
+pub use kernel::Kernel;
 pub use machine::{Ending, Step};
+pub use platform::{Architecture, Choice, Platform, Series};
 pub use pool::{Boot, Pool, PoolOptions, Seat};
 
 /// The shell command that hides the kernel's debuginfo, for use in a mount namespace in a guest.
@@ -28,16 +31,20 @@ pub const HIDE_DEBUGINFO: &str =
 
 /// A guest stops at an oops, or once it has been locked up for 40 seconds, so that no test goes on
 /// with a damaged kernel.
-const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic softlockup_panic=1 \
+const KERNEL_FLAGS: &str = "quiet panic=-1 oops=panic softlockup_panic=1 \
     watchdog_thresh=20 mitigations=off cryptomgr.notests init_on_alloc=0";
 
 /// How often to look for news from a guest.
 const POLL: Duration = Duration::from_millis(50);
 
 /// Installs what fetching a kernel and booting it need.
-pub fn install_tools() -> Result<()> {
+pub fn install_tools(platforms: &[Platform]) -> Result<()> {
     ensure!(debian::is_root()?, "guests need root, to share this machine's files with them");
-    debian::install(&["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "iproute2"])
+    let mut packages = vec!["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "iproute2"];
+    if platforms.contains(&Platform::ARM64) {
+        packages.extend(["qemu-system-arm"].iter().chain(arm64::COMPILERS));
+    }
+    debian::install(&packages)
 }
 
 /// What a guest is to do.
@@ -74,6 +81,9 @@ impl Guest {
         fs::write(file("settings"), settings(kernel, job)?)?;
         fs::write(file("boot"), include_str!("boot.sh"))?;
         fs::write(file("command"), job.command)?;
+        if kernel.platform == Platform::ARM64 {
+            std::os::unix::fs::symlink(arm64::userland(&[])?, file("userland"))?;
+        }
         let (stdout, stderr) =
             (File::create_new(file("stdout"))?, File::create_new(file("stderr"))?);
 
@@ -135,7 +145,10 @@ fn settings(kernel: &Kernel, job: &Job) -> Result<String> {
         "export HOME=/root PATH={}:{}:/usr/sbin:/sbin\n\
          kernel={} release={} debuginfo={} writable={} start={}\n",
         quote(programs),
-        quote(env::var_os("PATH").unwrap_or_default()),
+        quote(match kernel.platform.architecture {
+            Architecture::X86_64 => env::var_os("PATH").unwrap_or_default(),
+            Architecture::Arm64 => "/usr/bin:/bin".into(),
+        }),
         quote(kernel.root()),
         quote(&kernel.release),
         job.debuginfo,
@@ -145,20 +158,40 @@ fn settings(kernel: &Kernel, job: &Job) -> Result<String> {
 }
 
 fn emulator(kernel: &Kernel, boot_arguments: &str) -> Command {
+    let (mut qemu, console) = match kernel.platform.architecture {
+        Architecture::X86_64 => (x86_64_machine(), "ttyS0"),
+        Architecture::Arm64 => (arm64_machine(), "ttyAMA0"),
+    };
+    qemu.args(["-smp", "2", "-m", "4G"])
+        // virtiofsd reaches into the guest's memory.
+        .args(["-object", "memory-backend-memfd,id=mem,size=4G,share=on"])
+        .args(["-numa", "node,memdev=mem"])
+        .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
+        .args(["-append", &format!("console={console} {KERNEL_FLAGS} {boot_arguments}")]);
+    qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.initrd());
+    qemu
+}
+
+fn arm64_machine() -> Command {
+    let mut qemu = Command::new("qemu-system-aarch64");
+    // With a thread for each CPU, QEMU misses about one in sixty patches of a busy tracepoint, which
+    // then never fires.
+    qemu.args(["-accel", "tcg,thread=single"]);
+    // Emulation is slow at the architecture's own signatures, and at long vectors.
+    qemu.args(["-machine", "virt,gic-version=3", "-cpu", "max,pauth-impdef=on,sve128=on,sme=off"]);
+    qemu
+}
+
+fn x86_64_machine() -> Command {
     let mut qemu = Command::new("qemu-system-x86_64");
     // A machine that is itself virtual may have /dev/kvm without the processor's support for it.
     let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     if processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
         qemu.args(["-accel", "kvm"]);
     }
+    qemu.args(["-accel", "tcg"]);
     // Emulation is slow at string instructions that move single bytes, and at a fifth level of paging.
-    qemu.args(["-accel", "tcg", "-cpu", "max,-erms,-fsrm,-la57", "-smp", "2", "-m", "4G"])
-        // virtiofsd reaches into the guest's memory.
-        .args(["-object", "memory-backend-memfd,id=mem,size=4G,share=on"])
-        .args(["-numa", "node,memdev=mem"])
-        .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
-        .args(["-append", &format!("{KERNEL_FLAGS} {boot_arguments}")]);
-    qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.initrd());
+    qemu.args(["-cpu", "max,-erms,-fsrm,-la57"]);
     qemu
 }
 

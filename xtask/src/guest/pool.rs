@@ -1,6 +1,6 @@
 //! Spreads tasks over several guests, and replaces a guest that dies.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use std::{fs, thread};
 use anyhow::{Result, bail, ensure};
 
 use super::machine::{Death, Ending, Machine, Step};
-use super::{Series, last_lines};
+use super::{Architecture, Platform, last_lines};
 
 /// A further guest is booted for a queue only if it would get this many tasks.
 const WORTH_A_BOOT: usize = 3;
@@ -33,21 +33,26 @@ pub struct PoolOptions {
 /// The kind of guest that a task needs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Boot {
-    pub series: Series,
+    pub platform: Platform,
     /// More for the kernel's command line.
     pub arguments: String,
 }
 
 pub struct Pool<'a> {
     options: &'a PoolOptions,
-    rtap: &'a Path,
+    /// For each architecture.
+    rtap: &'a BTreeMap<Architecture, PathBuf>,
     /// Holds the folders of all steps.
     shared: &'a Path,
     deaths: AtomicUsize,
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(options: &'a PoolOptions, rtap: &'a Path, shared: &'a Path) -> Pool<'a> {
+    pub fn new(
+        options: &'a PoolOptions,
+        rtap: &'a BTreeMap<Architecture, PathBuf>,
+        shared: &'a Path,
+    ) -> Pool<'a> {
         Pool { options, rtap, shared, deaths: AtomicUsize::new(0) }
     }
 
@@ -110,8 +115,8 @@ impl Seat<'_> {
         {
             let kept = step.folder.with_added_extension("died");
             fs::rename(step.folder, &kept)?;
-            let (series, name, console) = (self.boot.series, step.name, last_lines(console));
-            println!("DIED {series} in {name}; that try is in {}\n{console}", kept.display());
+            let (platform, name, console) = (self.boot.platform, step.name, last_lines(console));
+            println!("DIED {platform} in {name}; that try is in {}\n{console}", kept.display());
             outcome = self.attempt(step)?;
         }
         match outcome {
@@ -126,7 +131,12 @@ impl Seat<'_> {
             Some(machine) => machine,
             None => {
                 ensure!(self.pool.deaths() < MOST_DEATHS, "not run: too many guests have died");
-                Machine::start(&self.boot, rtap, shared, options.via.as_deref())?
+                Machine::start(
+                    &self.boot,
+                    &rtap[&self.boot.platform.architecture],
+                    shared,
+                    options.via.as_deref(),
+                )?
             }
         };
         let outcome = machine.run(step)?;
@@ -134,7 +144,7 @@ impl Seat<'_> {
             Ok(_) => self.machine = Some(machine),
             Err(Death { console }) if machine.is_booting() && !options.once => {
                 deaths.fetch_add(1, Ordering::Relaxed);
-                println!("DIED {} as it booted\n{}", self.boot.series, last_lines(console));
+                println!("DIED {} as it booted\n{}", self.boot.platform, last_lines(console));
                 return self.attempt(step);
             }
             Err(Death { console }) => {
@@ -192,13 +202,13 @@ impl Queues {
 mod tests {
     use super::*;
 
-    fn boots(series: Series, arguments: &str, count: usize) -> Vec<Boot> {
-        vec![Boot { series, arguments: arguments.into() }; count]
+    fn boots(arguments: &str, count: usize) -> Vec<Boot> {
+        vec![Boot { platform: Platform::V6_1, arguments: arguments.into() }; count]
     }
 
     #[test]
     fn every_queue_gets_a_guest_and_a_long_one_gets_more() {
-        let (short, long) = (boots(Series::V6_1, "preempt=full", 1), boots(Series::V6_1, "", 7));
+        let (short, long) = (boots("preempt=full", 1), boots("", 7));
         let joined = |most_guests| {
             let mut queues = Queues::new(short.iter().chain(&long).cloned(), most_guests);
             Vec::from_iter(std::iter::from_fn(|| Some(queues.join()?.arguments)))
@@ -229,8 +239,8 @@ mod tests {
             seconds: 60,
             folder: &folder,
         };
-        let pool = Pool::new(&options, Path::new("rtap"), shared.path());
-        let tasks = boots(Series::V6_1, "", 1);
+        let rtap = [(Architecture::X86_64, "rtap".into())].into();
+        let (pool, tasks) = (Pool::new(&options, &rtap, shared.path()), boots("", 1));
         let statuses = pool.run(&tasks, Boot::clone, |_, seat| Some(seat.run(&step).ok()?.status));
         let starts = fs::read(shared.path().join("starts")).unwrap().len();
         (statuses.unwrap()[0], starts, shared)

@@ -1,4 +1,4 @@
-# Unpacks the packages of the kernel $RELEASE into ./root, and makes ./initrd from ./initramfs.
+# Unpacks the packages of the kernel $RELEASE into ./root, and makes ./initrd from ./initramfs and $BUSYBOX.
 PATH=$PATH:/usr/sbin:/sbin
 for package in *.deb; do
   dpkg-deb --extract "$package" root
@@ -13,7 +13,7 @@ done
 depmod -b root "$RELEASE"
 
 mkdir initramfs/{bin,modules}
-cp /bin/busybox initramfs/bin/
+cp "$BUSYBOX" initramfs/bin/
 chmod +x initramfs/init
 modprobe -d root -S "$RELEASE" --show-depends -a virtio_pci virtiofs overlay |
   awk '$1 == "insmod" && !seen[$2]++ { printf "%02d %s\n", n++, $2 }' |

@@ -10,16 +10,18 @@ use anyhow::{Context, Result, bail, ensure};
 use super::file::TestFile;
 use super::pattern::Pattern;
 use super::{Programs, libtest};
+use crate::arm64;
 use crate::cargo::Executable;
-use crate::guest::{Boot, Ending, HIDE_DEBUGINFO, Kernel, Seat, Step};
+use crate::guest::{Architecture, Boot, Ending, HIDE_DEBUGINFO, Kernel, Seat, Step};
 use crate::process::{bash, quote};
 
 /// The files that hold what a case printed. The last has the warnings that it sent elsewhere.
 const STREAMS: [&str; 4] = ["setup", "stdout", "stderr", "warnings"];
 
-/// A test's files and programs, built on the host with one set of compiler flags.
+/// A test's files and programs, built on the host for one architecture with one set of compiler flags.
 pub struct Build<'a> {
     pub test: &'a TestFile,
+    pub architecture: Architecture,
     pub cflags: &'a str,
     pub repository: &'a Path,
     pub folder: PathBuf,
@@ -41,13 +43,19 @@ impl Build<'_> {
             for source in *.c; do gcc -pthread "$source" $CFLAGS -o "${source%.c}"; done
             for source in *.cpp; do g++ -pthread "$source" $CFLAGS -o "${source%.cpp}"; done"#,
         );
-        passes(self.shell(script).current_dir(&self.folder)).context("the build failed")
+        passes(self.shell(script)?.current_dir(&self.folder)).context("the build failed")
     }
 
-    fn shell(&self, script: &str) -> Command {
+    fn shell(&self, script: &str) -> Result<Command> {
         let mut shell = bash(script);
-        shell.env("CFLAGS", self.cflags).env("REPOSITORY", self.repository);
         shell
+            .env("CFLAGS", self.cflags)
+            .env("REPOSITORY", self.repository)
+            .env("ARCH", self.architecture.to_string());
+        if self.architecture == Architecture::Arm64 {
+            arm64::use_cross_tools(&mut shell)?;
+        }
+        Ok(shell)
     }
 }
 
@@ -79,7 +87,7 @@ impl Case<'_> {
     pub fn run(&self, built: &Programs, seat: &mut Seat) -> bool {
         let ending = self.execute(built, seat);
         let seconds = ending.as_ref().map_or(0.0, |ending| ending.time.as_secs_f64());
-        let line = format!("{:6} {seconds:5.1}s {}", self.boot.series, self.name());
+        let line = format!("{:6} {seconds:5.1}s {}", self.boot.platform, self.name());
         let verdict = ending.and_then(|ending| self.judge(&ending));
         match &verdict {
             Ok(()) => println!("ok   {line}"),
@@ -89,9 +97,10 @@ impl Case<'_> {
     }
 
     fn execute(&self, built: &Programs, seat: &mut Seat) -> Result<Ending> {
-        let (test, script) = (self.build.test, &self.script(&built.tests)?);
+        let test = self.build.test;
+        let script = &self.script(&built.tests[&test.runs_as(self.build.architecture)])?;
         if test.on_host {
-            return self.execute_on_host(script, &built.rtap);
+            return self.execute_on_host(script, &built.rtap[&Architecture::X86_64]);
         }
         let (files, folder) = (Some(self.build.folder.as_path()), &self.folder);
         let (aslr, seconds) = (test.aslr, test.timeout);
@@ -99,7 +108,7 @@ impl Case<'_> {
     }
 
     fn execute_on_host(&self, script: &str, rtap: &Path) -> Result<Ending> {
-        let installation = Kernel::get(self.boot.series)?.installation();
+        let installation = Kernel::get(self.boot.platform)?.installation();
         let (programs, files) = (quote(rtap.with_file_name("")), quote(&self.build.folder));
         let prologue =
             format!("exec >setup 2>&1\nPATH={programs}:$PATH\ncp -a {files} work\ncd work");
@@ -117,8 +126,9 @@ impl Case<'_> {
     fn script(&self, built: &[Executable]) -> Result<String> {
         let Build { test, cflags, repository, .. } = self.build;
         let mut script = format!(
-            "export KERNEL={} CFLAGS={} REPOSITORY={}\n",
-            self.boot.series,
+            "export KERNEL={} ARCH={} CFLAGS={} REPOSITORY={}\n",
+            self.boot.platform.series,
+            self.boot.platform.architecture,
             quote(cflags),
             quote(repository)
         );
@@ -170,8 +180,8 @@ impl Case<'_> {
         let said = said.split_inclusive('\n').filter(|line| !test.losses.expects(line));
         Pattern::new(stderr)?.check(&said.collect::<String>()).context("stderr")?;
         if let Some(check) = check {
-            let mut shell = self.build.shell(check);
-            shell.env("KERNEL", self.boot.series.to_string()).current_dir(&self.folder);
+            let mut shell = self.build.shell(check)?;
+            shell.env("KERNEL", self.boot.platform.series.to_string()).current_dir(&self.folder);
             passes(&mut shell).context("the check failed")?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use super::losses::Losses;
 use super::pattern::Pattern;
-use crate::guest::Series;
+use crate::guest::{Architecture, Platform, Series};
 
 const SECTIONS: [&str; 8] =
     ["script", "build", "setup", "workload", "shell", "stdout", "stderr", "check"];
@@ -19,13 +19,14 @@ pub struct TestFile {
     pub name: String,
     pub flags: String,
     pub status: i32,
-    pub kernels: Vec<Series>,
+    pub platforms: Vec<Platform>,
     /// With debuginfo, without, or both.
     pub debuginfo: Vec<bool>,
     pub cflags: Vec<String>,
     pub copy: Vec<PathBuf>,
     pub needs: Vec<String>,
-    pub slow: Vec<Series>,
+    pub slow: Vec<Platform>,
+    on_arm64: OnArm64,
     pub timeout: u64,
     /// Each set of extra arguments that the kernel is booted with.
     pub boot: Vec<String>,
@@ -35,6 +36,15 @@ pub struct TestFile {
     pub losses: Losses,
     pub rust: Option<RustTarget>,
     sections: BTreeMap<String, String>,
+}
+
+/// Whether a test of 6.12 runs on arm64 too.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OnArm64 {
+    Yes,
+    Slow,
+    No,
+    Only,
 }
 
 pub struct RustTarget {
@@ -71,7 +81,8 @@ impl TestFile {
             name,
             flags: String::new(),
             status: 0,
-            kernels: Series::ALL.into(),
+            platforms: platforms("6.1 6.12 newest")?,
+            on_arm64: OnArm64::Slow,
             debuginfo: vec![true],
             cflags: vec!["-O2 -g".into()],
             copy: Vec::new(),
@@ -101,6 +112,11 @@ impl TestFile {
             }
         }
         test.validate()?;
+        if test.on_arm64 != OnArm64::No && test.platforms.contains(&Platform::V6_12) {
+            test.platforms.retain(|_| test.on_arm64 != OnArm64::Only);
+            test.platforms.push(Platform::ARM64);
+            test.slow.extend((test.on_arm64 == OnArm64::Slow).then_some(Platform::ARM64));
+        }
         Ok(test)
     }
 
@@ -112,8 +128,13 @@ impl TestFile {
         match key {
             "flags" => self.flags = value.into(),
             "status" => self.status = value.parse()?,
-            "kernels" => self.kernels = series(value)?,
-            "slow" => self.slow = series(value)?,
+            "kernels" => self.platforms = platforms(value)?,
+            "slow" => self.slow = platforms(value)?,
+            "arm64" => {
+                self.on_arm64 = OnArm64::from_str(value, false)
+                    .ok()
+                    .context("`arm64` is yes, slow, no or only")?
+            }
             "boot" => {
                 self.boot = sets.map(|set| if set == "-" { "" } else { set }.into()).collect()
             }
@@ -161,6 +182,11 @@ impl TestFile {
         Ok(())
     }
 
+    /// That of the rtap which tests a kernel of an architecture.
+    pub fn runs_as(&self, kernel: Architecture) -> Architecture {
+        if self.on_host { Architecture::X86_64 } else { kernel }
+    }
+
     pub fn section(&self, name: &str) -> Option<&str> {
         self.sections.get(name).map(String::as_str)
     }
@@ -179,8 +205,10 @@ impl TestFile {
     }
 }
 
-fn series(names: &str) -> Result<Vec<Series>> {
-    let series = names.split_whitespace().map(|name| Series::from_str(name, false).ok());
+fn platforms(names: &str) -> Result<Vec<Platform>> {
+    let series = names
+        .split_whitespace()
+        .map(|name| Series::from_str(name, false).ok().map(Platform::x86_64));
     series.collect::<Option<_>>().context("the kernels are 6.1, 6.12 and newest")
 }
 

@@ -254,6 +254,7 @@ pub struct Code {
     /// Preemption is off from before its first use of the stack to after its last. It must have one
     /// parameter, and return only constants.
     pub unpreempted: Option<rtap_ir::PreemptionGuard>,
+    barrier_word: Option<Address>,
 }
 
 impl Code {
@@ -288,6 +289,20 @@ impl Code {
     pub fn local(&mut self, bytes: u32) -> Address {
         self.frame_size += bytes;
         Address { base: Base::Frame, offset: -(self.frame_size as i32) }
+    }
+
+    /// Orders all loads and stores. eBPF has no instruction for that, but a compare-and-exchange that
+    /// succeeds does it, and one on the stack takes no cache line from another CPU.
+    pub fn barrier(&mut self) {
+        let word = self.barrier_word();
+        self.store(word, 0);
+        self.compare_exchange(word, 0.into(), 0.into());
+    }
+
+    /// The first call takes it from the stack.
+    pub fn barrier_word(&mut self) -> Address {
+        let word = self.barrier_word.unwrap_or_else(|| self.local(8));
+        *self.barrier_word.insert(word)
     }
 
     pub fn set(&mut self, dst: Var, src: impl Into<Operand>) {

@@ -2,6 +2,9 @@
 //!
 //! An insert takes the first free node of its bucket, by compare-and-exchange on its hash. If there
 //! is none, it adds one at the end. Two runs with one key therefore meet at the same node.
+//!
+//! A compare-and-exchange links a node, after all that was written to it, and a reader takes its address from
+//! that link. So neither needs a fence.
 
 use rtap_asm::{Alu, Atomic, Cond, Helper, Routine, Size};
 use rtap_ir::abi;
@@ -11,6 +14,7 @@ use rtap_ir::heap::{
 
 use super::elements::FULL;
 use super::heap::{Heap, load_link, reference_of, store_link};
+use super::order::Order;
 use super::search::{Missed, require_key};
 use super::{Selector, control};
 use crate::code::{AGAIN, Address, Code, DONE, Label, MAX_TURNS, Operand, Var, args};
@@ -39,6 +43,7 @@ const CLAIMED: i32 = 3;
 struct Insert<'a> {
     shape: &'a Shape,
     heap: Heap,
+    order: Order,
     allocate: Routine,
     counted: bool,
     /// Where the lanes end, if its nodes get any.
@@ -54,7 +59,9 @@ impl Selector<'_> {
             unreachable!("it is asked by kind")
         };
         let lane_bytes = lanes.then_some(layout.lane_bytes);
-        let claim = Insert { shape, heap, allocate: self.allocator(), counted, lane_bytes }.step();
+        let order = self.order();
+        let claim =
+            Insert { shape, heap, order, allocate: self.allocator(), counted, lane_bytes }.step();
         let claim = self.add_routine("claim", claim);
         let mut missed = self.search(id);
         let Missed { ref mut code, header, key, hash, bucket, nothing } = missed;
@@ -84,12 +91,12 @@ impl Selector<'_> {
         code.branch(Cond::Eq, outcome, FULL, full);
         let node = heap.node(code, at, nothing);
         code.branch(Cond::Eq, outcome, FOUND, done);
-        fill(code, shape, node, key.at(0), [age.into(), hash]);
+        fill(code, order, shape, node, key.at(0), [age.into(), hash]);
         if counted {
             // Several runs may have seen room for one more.
             let earlier = code.fetch_add(header.at(COUNT), 1);
             code.branch(Cond::Lt, earlier, shape.capacity, done);
-            release(code, shape, header, node);
+            release(code, order, shape, header, node);
         } else {
             code.jump(done);
         }
@@ -102,19 +109,30 @@ impl Selector<'_> {
 }
 
 /// Makes an element of a node that has been claimed.
-pub fn fill(code: &mut Code, shape: &Shape, node: Var, key: Address, [age, hash]: [Operand; 2]) {
+pub fn fill(
+    code: &mut Code,
+    order: Order,
+    shape: &Shape,
+    node: Var,
+    key: Address,
+    [age, hash]: [Operand; 2],
+) {
     code.copy(node.at(KEY), key, shape.key_size());
     code.store(node.at(AGE), age);
+    // Whoever sees the hash goes on to read the key.
+    order.fence(code);
     code.store(node.at(HASH), hash);
 }
 
 /// Makes a node free.
-pub fn release(code: &mut Code, shape: &Shape, header: Var, node: Var) {
+pub fn release(code: &mut Code, order: Order, shape: &Shape, header: Var, node: Var) {
     code.clear(node.at(shape.payload()), shape.payload_size);
     if !matches!(shape.kind, Kind::Concurrent { counted: true, .. }) {
+        // Whoever claims it next takes it to be clear.
+        order.fence(code);
         return code.store(node.at(HASH), 0);
     }
-    // Runs that take no lock may both delete it.
+    // Runs that take no lock may both delete it. The exchange comes after the clearing, and before the count.
     let (hash, end) = (code.load(node.at(HASH)), code.label());
     code.branch(Cond::Eq, hash, 0, end);
     let found = code.compare_exchange(node.at(HASH), hash.into(), 0.into());
@@ -138,6 +156,9 @@ impl Insert<'_> {
         // It is read before the link, so that the key cannot be among those that it has counted since.
         let header = code.load(state.at(HEADER));
         let count = self.counted.then(|| code.load(header.at(COUNT)));
+        if self.counted {
+            self.order.fence(code);
+        }
         let require_room = |code: &mut Code| {
             count
                 .into_iter()
@@ -163,8 +184,10 @@ impl Insert<'_> {
         code.branch(Cond::Eq, own, filling, found);
         code.branch(Cond::Ne, own, hash, other);
         let key = code.load(state.at(WANTED_KEY));
-        require_key(code, self.shape, node, key.at(0), other);
+        require_key(code, self.order, self.shape, node, key.at(0), other);
         code.bind(found);
+        // Its value is read as it was cleared, and not as its last element left it.
+        self.order.fence(code);
         end_with(code, FOUND);
         code.bind(other);
         if self.shape.wraps {

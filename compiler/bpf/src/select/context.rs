@@ -121,14 +121,22 @@ impl Selector<'_> {
                 self.close_gate();
             }
             I::Enter => {
+                // Either the runtime sees this run, or the run sees the new epoch.
                 self.count_in_flight(1);
+                self.fence();
                 self.read_gate_anew();
             }
             I::Leave => {
                 self.send_so_far();
+                // The runtime reads the run's changes once it no longer counts.
+                self.fence();
                 self.count_in_flight(-1);
             }
-            I::Switch => self.code.atomic(Atomic::Xor, control(abi::GATE), abi::GATE_EPOCH as i64),
+            I::Switch => {
+                // The runtime goes on to read the counts of runs in flight.
+                self.code.atomic(Atomic::Xor, control(abi::GATE), abi::GATE_EPOCH as i64);
+                self.fence();
+            }
             I::Exited => self.define_as(results[0], |this| this.code.load(control(abi::EXITED))),
             I::ClosedAt => {
                 self.define_as(results[0], |this| this.code.load(control(abi::CLOSED_AT)))
@@ -211,7 +219,9 @@ impl Selector<'_> {
         self.code.atomic(Atomic::Add, lanes + rtap_ir::heap::IN_FLIGHT, change);
     }
 
+    /// Whoever sees it closed must see why.
     pub(super) fn close_gate(&mut self) {
+        self.fence();
         self.code.atomic(Atomic::And, control(abi::GATE), !abi::GATE_OPEN as i64);
     }
 
@@ -220,8 +230,16 @@ impl Selector<'_> {
         let architecture = self.module.architecture;
         let moves =
             [architecture.stack_pointer, architecture.program_counter].map(|it| it.offset() as u32);
+        if architecture.narrow_register.is_some_and(|it| it.offset() == offset.into()) {
+            let word = self.code.load_sized(Size::U32, registers.at(offset));
+            let high = self.code.alu(Alu::Lsh, word, 32);
+            return self.code.alu(Alu::Arsh, high, 32);
+        }
         if self.unit.kind.moment() != Some(Moment::Exit) || !moves.contains(&offset) {
             return self.code.load(registers.at(offset)).into();
+        }
+        if let Some(link) = architecture.link_register.filter(|_| offset == moves[1]) {
+            return self.code.load(registers.at(link.offset() as u32)).into();
         }
         let stack = self.code.load(registers.at(moves[0]));
         if offset == moves[0] {

@@ -57,6 +57,8 @@ impl Selector<'_> {
             self.code.ret(result);
         }
         self.code.bind(open);
+        // What `begin` and timers wrote before they changed the gate is read after it.
+        self.fence();
         if self.holds_scratch(BlockId(0)) {
             self.claim_scratch();
         }
@@ -113,6 +115,7 @@ impl Selector<'_> {
         }
     }
 
+    /// The caller sees to its order after what came before. What follows takes its addresses from it.
     pub(super) fn read_gate_anew(&mut self) {
         self.code.load_into(self.gate, control(abi::GATE));
         if self.gate_in_scratch && self.holds_scratch(self.block) {
@@ -242,7 +245,8 @@ impl Selector<'_> {
         let members = self.members(header);
         let (mut code, [_turn, pointers]) = Code::new();
         code.span = self.function[header].insts.first().map_or(self.code.span, |inst| inst.span);
-        let mut frame = Frame::new(code.load(pointers.at(0)), code.load(pointers.at(8)));
+        let given = [0, 8].map(|offset| code.load(pointers.at(offset)));
+        let mut frame = Frame::new(&mut code, self.module, given);
         let resume = code.load(frame.scratch.at(RESUME));
         for &inner in members[1..].iter().filter(|&&id| self.flow.is_header(id)) {
             let label = code.label();

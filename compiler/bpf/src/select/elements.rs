@@ -244,7 +244,10 @@ impl<'a> Selector<'a> {
                 let unlink = self.unlinker();
                 self.code.call_routine(unlink, args![header, node]);
             }
-            Kind::Concurrent { .. } => concurrent::release(&mut self.code, shape, header, node),
+            Kind::Concurrent { .. } => {
+                let order = self.order();
+                concurrent::release(&mut self.code, order, shape, header, node)
+            }
         }
         self.code.bind(absent);
         self.forget_elements(id);

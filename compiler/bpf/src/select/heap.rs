@@ -96,6 +96,7 @@ impl Selector<'_> {
             let (used, end) =
                 (code.load(control(abi::HEAP_USED)), code.load(control(abi::HEAP_END)));
             code.branch(Cond::Ge, used, end, none);
+            // This also orders the search for the node's chunk after the load of `end`.
             let reference = code.fetch_add(control(abi::HEAP_USED), size);
             code.branch(Cond::Ge, reference, end, none);
             if let Some(growth) = this.maps.find(MapRole::Growth) {

@@ -2,6 +2,8 @@
 //!
 //! A lock is a word of the control block: 0, or its owner's CPU plus 1. A run that finds its own CPU
 //! there has interrupted the owner, which cannot go on before it does, so it gives up at once.
+//!
+//! The compare-and-exchange that takes it orders all that follows. The loads of a waiting run need no order.
 
 use rtap_asm::{Alu, Cond, Helper, Routine};
 use rtap_ir::{
@@ -90,8 +92,9 @@ impl Selector<'_> {
         self.known.forget_all_elements();
     }
 
-    /// A plain store does, as x86-64 keeps it behind all that came before.
+    /// The next owner must see all that this one has done.
     pub(super) fn release_lock(&mut self) {
+        self.fence();
         self.code.store(self.lock_word.at(0), 0);
         self.set_preemption(true);
     }

@@ -10,6 +10,7 @@ mod globals;
 mod heap;
 mod locks;
 mod memory;
+mod order;
 mod ordered;
 mod output;
 mod scans;
@@ -161,8 +162,14 @@ struct Frame {
 }
 
 impl Frame {
-    fn new(context: Var, scratch: Var) -> Frame {
-        Frame { context, scratch, stack: Arena::default(), labels: FxHashMap::default() }
+    /// From here on, only its arena gives out the function's stack.
+    fn new(code: &mut Code, module: &Module, [context, scratch]: [Var; 2]) -> Frame {
+        let mut stack = Arena::default();
+        if module.architecture.orders_memory_weakly {
+            code.barrier_word();
+            stack.take(code.frame_size, 0, Position::MAX, u32::MAX);
+        }
+        Frame { context, scratch, stack, labels: FxHashMap::default() }
     }
 }
 
@@ -217,7 +224,7 @@ impl<'a> Selector<'a> {
     ) -> Selector<'a> {
         let function = &unit.function;
         let (mut code, [context]) = Code::new();
-        let exits = Exits::new(&mut code);
+        let (exits, scratch) = (Exits::new(&mut code), code.var());
         let batch = Batch::of(function, flow);
         let mut scratch_arena = Arena::default();
         scratch_arena.take(scratch::HEADER_SIZE + batch.capacity, 0, Position::MAX, u32::MAX);
@@ -242,7 +249,7 @@ impl<'a> Selector<'a> {
             routine_keys: FxHashMap::default(),
             written: Vec::new(),
             captures: FxHashMap::default(),
-            frame: Frame::new(context, code.var()),
+            frame: Frame::new(&mut code, module, [context, scratch]),
             gate: code.var(),
             lock_word: code.var(),
             holds_lock: false,

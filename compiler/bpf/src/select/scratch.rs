@@ -1,4 +1,7 @@
 //! Scratch slots: which blocks hold one, and claiming and releasing it.
+//!
+//! A slot belongs to one CPU, which no run leaves. A CPU sees its own loads and stores in order, so they need
+//! no fence.
 
 use rtap_asm::{Alu, Cond, Helper, Size};
 use rtap_ir::abi::Loss;

@@ -8,6 +8,7 @@ use rtap_ir::heap::{
 
 use super::concurrent::fill;
 use super::heap::{Heap, load_link};
+use super::order::Order;
 use super::{RoutineKey, Selector, control};
 use crate::code::{AGAIN, Address, Code, DONE, Label, MAX_TURNS, Operand, Var, args};
 
@@ -81,8 +82,19 @@ fn bucket(code: &mut Code, shape: &Shape, header: Address, hash: Operand) -> Add
     code.index(header + BUCKETS, offset)
 }
 
-/// Goes on if a node has this key, and else to `other`.
-pub fn require_key(code: &mut Code, shape: &Shape, node: Var, key: Address, other: Label) {
+/// Goes on if a node, whose hash is the key's, has this key, and else to `other`.
+pub fn require_key(
+    code: &mut Code,
+    order: Order,
+    shape: &Shape,
+    node: Var,
+    key: Address,
+    other: Label,
+) {
+    if matches!(shape.kind, Kind::Concurrent { .. }) {
+        // Another CPU may just have filled it, and wrote the hash last.
+        order.fence(code);
+    }
     // Its ends are those of the node's key, of which the verifier learns nothing that lasts.
     for_words(code, shape, node.at(KEY), |code, offset| {
         let (own, wanted) = (code.load(node.at(KEY + offset)), code.load(key + offset));
@@ -109,7 +121,7 @@ impl Selector<'_> {
         {
             return;
         }
-        let (heap, code) = (self.heap(), &mut self.code);
+        let (heap, order, code) = (self.heap(), self.order(), &mut self.code);
         let ([other, unsettled], hash) = (code.labels(), hash(code, shape, key));
         let first = bucket(code, shape, header, hash);
         let first = load_link(code, first);
@@ -118,7 +130,7 @@ impl Selector<'_> {
         code.set(to.node, node);
         let own = code.load(node.at(HASH));
         code.branch(Cond::Ne, own, hash, other);
-        require_key(code, shape, node, key, unsettled);
+        require_key(code, order, shape, node, key, unsettled);
         code.jump(to.found);
         code.bind(other);
         let next = load_link(code, node.at(CHAIN));
@@ -130,7 +142,7 @@ impl Selector<'_> {
                 let own = code.compare_exchange(node.at(HASH), 0.into(), filling);
                 code.branch(Cond::Ne, own, 0, unsettled);
                 let age = code.load(header + NEXT_AGE);
-                fill(code, shape, node, key, [age.into(), hash]);
+                fill(code, order, shape, node, key, [age.into(), hash]);
                 code.jump(to.found);
             }
             None => {}
@@ -145,8 +157,8 @@ impl Selector<'_> {
 
     /// Starts a routine that returns a key's node, if it has one.
     pub(super) fn search(&mut self, id: ShapeId) -> Missed {
-        let (shape, heap) = (&self.module.layout.shapes[id], self.heap());
-        let step = self.routine(RoutineKey::Search(id), "search", |_| step(shape, heap));
+        let (shape, heap, order) = (&self.module.layout.shapes[id], self.heap(), self.order());
+        let step = self.routine(RoutineKey::Search(id), "search", |_| step(shape, heap, order));
         let (mut code, [header, key]) = Code::new();
         let (state, [absent, nothing]) = (code.local(STATE_SIZE), code.labels());
         let hash = hash(&mut code, shape, key.at(0));
@@ -157,7 +169,7 @@ impl Selector<'_> {
             let node = heap.node(&mut code, first, nothing);
             let own = code.load(node.at(HASH));
             code.branch(Cond::Ne, own, hash, other);
-            require_key(&mut code, shape, node, key.at(0), other);
+            require_key(&mut code, order, shape, node, key.at(0), other);
             code.ret(node);
             code.bind(other);
             link = node.at(CHAIN);
@@ -179,7 +191,7 @@ impl Selector<'_> {
 }
 
 /// A callback of `bpf_loop`: stays at a node that has the key, or moves to the next, which may be 0.
-fn step(shape: &Shape, heap: Heap) -> Code {
+fn step(shape: &Shape, heap: Heap, order: Order) -> Code {
     let (mut code, [_turn, state]) = Code::new();
     let [other, astray, done] = code.labels();
     let at = code.load(state.at(AT));
@@ -187,7 +199,7 @@ fn step(shape: &Shape, heap: Heap) -> Code {
     let (own, wanted) = (code.load(node.at(HASH)), code.load(state.at(WANTED_HASH)));
     code.branch(Cond::Ne, own, wanted, other);
     let key = code.load(state.at(WANTED_KEY));
-    require_key(&mut code, shape, node, key.at(0), other);
+    require_key(&mut code, order, shape, node, key.at(0), other);
     code.ret(DONE);
     code.bind(other);
     let next = load_link(&mut code, node.at(CHAIN));

@@ -6,8 +6,8 @@
 use rtap_asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
 use rtap_asm::Size::{U32, U64};
 use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines, Source};
-use rtap_ir::stacks::{FileKey, MAX_NODES, Member, MemberOffsets, NODE_ROWS, Place};
-use rtap_ir::{BpfMap, MapKind, MapRole};
+use rtap_ir::stacks::{FileKey, MAX_NODES, Member, NODE_ROWS, Place};
+use rtap_ir::{BpfMap, MapKind, MapRole, Module};
 
 use super::work::{Builder, TREE_NODE_BYTES, Variable, WORK};
 use crate::maps::Maps;
@@ -19,7 +19,6 @@ const LEAF: i32 = 1 << 3;
 const WITH_GAPS: i32 = 3 << 3;
 /// Enough for a million mappings.
 const MAX_DEPTH: i32 = 8;
-const PAGE_SHIFT: i32 = 12;
 
 /// Sets the variables that describe the process, given its `mm_struct`.
 pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
@@ -32,8 +31,8 @@ pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
 
 /// Takes the variables in R1 and an address in R2, and sets the `Area` variables. It returns 0 if
 /// nothing is mapped there.
-pub fn finder(members: &MemberOffsets, routines: &mut Routines) -> Routine {
-    let mut b = Builder::new(members);
+pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
+    let mut b = Builder::new(&module.members);
     let (address, entry, depth) = (R7, R8, R9);
     let [search, descend, with_gaps, chosen, anonymous, found, missing] =
         [(); 7].map(|()| b.label());
@@ -75,7 +74,7 @@ pub fn finder(members: &MemberOffsets, routines: &mut Routines) -> Routine {
     b.branch(Cond::Eq, R7, 0, anonymous);
 
     b.member(R1, entry, Member::AreaPage);
-    b.alu(Alu::Lsh, R1, PAGE_SHIFT);
+    b.alu(Alu::Lsh, R1, module.features.paging.page_shift as i32);
     b.alu(Alu::Sub, R1, R9);
     b.set(Variable::AreaBias, R1);
     let (inode, hash) = (R7, R8);
@@ -160,9 +159,9 @@ pub fn look_up_node(b: &mut Builder<'_>, maps: &mut Maps, node: impl Into<Source
 }
 
 /// The routine of `Intrinsic::UserPlace`.
-pub fn place(members: &MemberOffsets, maps: &mut Maps, routines: &mut Routines) -> Routine {
-    let find = finder(members, routines);
-    let mut b = Builder::new(members);
+pub fn place(module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
+    let find = finder(module, routines);
+    let mut b = Builder::new(&module.members);
     let [in_file, nowhere, done] = [(); 3].map(|()| b.label());
     let address = R7;
     b.mov(WORK, R3);

@@ -3,6 +3,7 @@
 mod area;
 mod kernel_stack;
 mod python;
+mod steps;
 mod unwind;
 mod work;
 
@@ -46,7 +47,7 @@ pub fn capture(
     routines: &mut Routines,
 ) -> Result<Capture, String> {
     if matches!(request.intrinsic, Intrinsic::KernelStack | Intrinsic::TaskStack) {
-        let code = kernel_stack::stack(request, unit.kind, &module.limits)?;
+        let code = kernel_stack::stack(request, unit.kind, module)?;
         return Ok(Capture { routine: routines.define("kernel_stack", code), working_bytes: 0 });
     }
     let members = &module.members;
@@ -55,11 +56,11 @@ pub fn capture(
         return Err(format!(
             "user stacks and symbols need `{}`, which this kernel's BTF lacks; rtap knows the \
              memory maps of Linux 6.1 and later",
-            member.paths()[0]
+            member.paths(module.architecture)[0]
         ));
     }
     let routine = match request.intrinsic {
-        Intrinsic::UserPlace => area::place(members, maps, routines),
+        Intrinsic::UserPlace => area::place(module, maps, routines),
         other => unwind::stack(
             other == Intrinsic::UserAddresses,
             unit.kind.moment(),

@@ -42,8 +42,21 @@ pub fn add_frames(b: &mut Builder<'_>, module: &Module, maps: &mut Maps, routine
     follow(b, R1, R8, Fact::Interpreters);
     b.set(Variable::Interpreter, R1);
     b.call(Helper::GetCurrentTask);
-    b.member(R1, R0, Member::TaskThreadPointer);
+    b.mov(R8, R0);
+    b.member(R1, R8, Member::TaskThreadPointer);
     b.set(Variable::ThreadPointer, R1);
+    if !module.architecture.knows_thread_pointer {
+        // The kernel has given every thread but the first its pointer.
+        let later = b.label();
+        b.set(Variable::ThreadId, R1);
+        b.call(Helper::GetCurrentPidTgid);
+        b.keep_low_bits(R0, 32);
+        b.get(R1, Variable::Process);
+        b.branch(Cond::Ne, R0, R1, later);
+        b.member(R1, R8, Member::TaskIdAddress);
+        b.set(Variable::ThreadId, R1);
+        b.bind(later);
+    }
     b.set(Variable::Thread, 0);
     b.set(Variable::PythonFrame, 0);
     b.repeat(python::MAX_THREADS as i32, search_turn(module, routines));
@@ -62,7 +75,7 @@ fn follow(b: &mut Builder<'_>, dst: Reg, base: Reg, member: Fact) {
 /// Looks at one thread, or moves on to the next interpreter.
 fn search_turn(module: &Module, routines: &mut Routines) -> Routine {
     let mut b = Builder::for_turn(&module.members);
-    let [has_thread, has_frame, again, stop] = [(); 4].map(|()| b.label());
+    let [has_thread, is_own, has_frame, again, stop] = [(); 5].map(|()| b.label());
     b.get(R8, Variable::Thread);
     b.branch(Cond::Ne, R8, 0, has_thread);
     b.get(R8, Variable::Interpreter);
@@ -78,8 +91,14 @@ fn search_turn(module: &Module, routines: &mut Routines) -> Routine {
     follow(&mut b, R1, R8, Fact::NextThread);
     b.set(Variable::Thread, R1);
     follow(&mut b, R1, R8, Fact::ThreadId);
-    b.get(R2, Variable::ThreadPointer);
-    b.branch(Cond::Ne, R1, R2, again);
+    let hints = [Variable::ThreadPointer, Variable::ThreadId];
+    for &hint in &hints[..if module.architecture.knows_thread_pointer { 1 } else { 2 }] {
+        b.get(R2, hint);
+        b.alu(Alu::Sub, R2, R1);
+        b.branch(Cond::Lt, R2, python::THREAD_RECORD_BYTES as i32, is_own);
+    }
+    b.jump(again);
+    b.bind(is_own);
     follow(&mut b, R8, R8, Fact::Frame);
     b.load(U64, R1, WORK, fact(Fact::InnerFrame));
     b.branch(Cond::Slt, R1, 0, has_frame);

@@ -1,27 +1,20 @@
 //! Unwinds a user stack with the runtime's tables, a frame for each turn of `bpf_loop`.
 
 use rtap_asm::Reg::{R0, R1, R2, R3, R4, R8, R9};
-use rtap_asm::Size::{U16, U32, U64};
+use rtap_asm::Size::{U32, U64};
 use rtap_asm::{Alu, Cond, Helper, Label, Reg, Routine, Routines};
 use rtap_ir::stacks::{self, CopyWord, Detail, Member, NODE_LEVELS, NODE_ROWS, Place, Rule, Step};
-use rtap_ir::{MapRole, Module, Moment, x86_64};
+use rtap_ir::{MapRole, Module, Moment};
 
+use super::steps::{RULE, read_stack, step, step_of_rule};
 use super::work::{Builder, HEADER, PAGE, STACK, Variable, WORK};
 use super::{area, python};
 use crate::maps::Maps;
 
-const RULE: Reg = R8;
-
-const CODE_SEGMENT_64: i32 = 0x33;
 const VM_EXEC: i32 = 4;
 const RED_ZONE: i32 = 128;
-/// An address that cannot be read.
-const NOWHERE: i32 = -1;
 /// The kernel lets a thread have no more uretprobes pending.
 const MAX_PENDING_RETURNS: i32 = 64;
-/// In the order of [`stacks::SIGNAL_FRAME`].
-const INTERRUPTED: [Variable; 5] =
-    [Variable::Di, Variable::Bp, Variable::Bx, Variable::Sp, Variable::Pc];
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -80,36 +73,37 @@ pub fn stack(
     b.call(Helper::GetCurrentTaskBtf);
     b.mov(R1, R0);
     b.call(Helper::TaskPtRegs);
-    let registers = [
-        (Variable::Di, x86_64::DI),
-        (Variable::Bx, x86_64::BX),
-        (Variable::Bp, x86_64::BP),
-        (Variable::Sp, x86_64::SP),
-    ];
-    for (variable, register) in registers {
+    let architecture = module.architecture;
+    let variables = [Variable::Sp, Variable::Fp, Variable::Link, Variable::Spare];
+    for (variable, register) in variables.into_iter().zip(architecture.unwinding_registers()) {
         b.load(U64, R1, R0, register.offset() as i16);
         b.set(variable, R1);
     }
-    b.load(U64, R1, R0, x86_64::IP.offset() as i16);
+    b.load(U64, R1, R0, architecture.program_counter.offset() as i16);
     b.get(R2, Variable::Pc);
     b.alu(Alu::Sub, R1, R2);
     b.set(Variable::Pc, R1);
     // A worker that the kernel runs for a process has never been in user mode.
     b.branch(Cond::Eq, R1, 0, empty);
-    b.load(U16, R2, R0, x86_64::CS.offset() as i16);
-    b.branch(Cond::Eq, R2, CODE_SEGMENT_64, unwind);
+    let (mode, mask, in_64_bits) = architecture.unwinding.mode;
+    b.load(U64, R2, R0, mode.offset() as i16);
+    b.alu(Alu::And, R2, mask);
+    b.branch(Cond::Eq, R2, in_64_bits, unwind);
     // A 32-bit process has another vDSO and smaller frames.
     b.set(Variable::Vdso, 0);
-    b.set(Variable::Bp, 1);
+    b.set(Variable::Fp, 1);
     b.bind(unwind);
-    if moment == Some(Moment::Exit) {
+    if moment == Some(Moment::Exit) && architecture.link_register.is_some() {
+        b.get(R8, Variable::Link);
+        b.set(Variable::Pc, R8);
+    } else if moment == Some(Moment::Exit) {
         b.get(R8, Variable::Sp);
         read_stack(&mut b, Variable::Pc, R8, 0, empty);
         b.alu(Alu::Add, R8, 8);
         b.set(Variable::Sp, R8);
     }
-    use Variable::{AfterCall, BxAt, Frames, LacksTable, LastFile, PythonFile};
-    [AfterCall, Frames, BxAt, LacksTable, LastFile, PythonFile]
+    use Variable::{AfterCall, Frames, IsSpGuessed, LacksTable, LastFile, PythonFile, SpareAt};
+    [AfterCall, Frames, SpareAt, IsSpGuessed, LacksTable, LastFile, PythonFile]
         .into_iter()
         .for_each(|it| b.set(it, 0));
     b.call(Helper::GetCurrentPidTgid);
@@ -158,10 +152,11 @@ fn send_copy(b: &mut Builder<'_>, shape: Shape, maps: &mut Maps) {
         (CopyWord::Process, Variable::Process),
         (CopyWord::Pc, Variable::Pc),
         (CopyWord::Sp, Variable::Sp),
-        (CopyWord::Bp, Variable::Bp),
-        (CopyWord::Di, Variable::Di),
-        (CopyWord::Bx, Variable::Bx),
-        (CopyWord::BxAt, Variable::BxAt),
+        (CopyWord::Fp, Variable::Fp),
+        (CopyWord::Link, Variable::Link),
+        (CopyWord::Spare, Variable::Spare),
+        (CopyWord::SpareAt, Variable::SpareAt),
+        (CopyWord::IsSpGuessed, Variable::IsSpGuessed),
         (CopyWord::AfterCall, Variable::AfterCall),
     ] {
         b.get(R1, variable);
@@ -197,10 +192,10 @@ fn send_copy(b: &mut Builder<'_>, shape: Shape, maps: &mut Maps) {
 
 /// Records the frame at `Pc`, and moves to its caller's.
 fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
-    let find = area::finder(&module.members, routines);
+    let find = area::finder(module, routines);
     let mut b = Builder::for_turn(&module.members);
     let (stop, complete) = (b.label(), b.label());
-    restore_return_address(&mut b, stop);
+    restore_return_address(&mut b, module, stop);
 
     // A call may be the last instruction of its function.
     b.get(R9, Variable::Pc);
@@ -219,7 +214,7 @@ fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines)
     }
     find_rule(&mut b, maps, R9);
     record(&mut b, shape, stop);
-    step(&mut b, stop, complete);
+    step(&mut b, module, [stop, complete]);
     b.leave(0);
     b.bind(complete);
     b.store(U64, STACK, 0, shape.flags());
@@ -229,7 +224,7 @@ fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines)
 }
 
 /// Undoes what a uretprobe did to the return address in `Pc`.
-fn restore_return_address(b: &mut Builder<'_>, stop: Label) {
+fn restore_return_address(b: &mut Builder<'_>, module: &Module, stop: Label) {
     let [next, found, done] = [(); 3].map(|()| b.label());
     let (record, tries) = (R8, R9);
     b.get(R1, Variable::Pc);
@@ -240,9 +235,16 @@ fn restore_return_address(b: &mut Builder<'_>, stop: Label) {
     b.bind(next);
     b.branch(Cond::Eq, record, 0, stop);
     b.member(R1, record, Member::ReturnStack);
-    b.alu(Alu::Add, R1, 8);
+    b.alu(Alu::Add, R1, module.architecture.return_address_size as i32);
     b.get(R2, Variable::Sp);
     b.branch(Cond::Eq, R1, R2, found);
+    if module.architecture.link_register.is_some() {
+        let passed = b.label();
+        b.branch(Cond::Lt, R1, R2, passed);
+        b.get(R2, Variable::IsSpGuessed);
+        b.branch(Cond::Ne, R2, 0, found);
+        b.bind(passed);
+    }
     b.member(record, record, Member::ReturnNext);
     b.alu(Alu::Add, tries, 1);
     b.branch(Cond::Lt, tries, MAX_PENDING_RETURNS, next);
@@ -305,11 +307,6 @@ fn find_rule(b: &mut Builder<'_>, maps: &mut Maps, address: Reg) {
     b.bind(done);
 }
 
-fn step_of_rule(b: &mut Builder<'_>, dst: Reg) {
-    b.mov(dst, RULE);
-    b.alu(Alu::And, dst, (1 << Rule::SAVED_BP_SHIFT) - 1);
-}
-
 fn record(b: &mut Builder<'_>, shape: Shape, stop: Label) {
     let exact = b.label();
     b.get(R3, Variable::Pc);
@@ -326,124 +323,4 @@ fn record(b: &mut Builder<'_>, shape: Shape, stop: Label) {
     if shape.with_addresses {
         b.store(U64, R1, HEADER + 8, R3);
     }
-}
-
-fn read_stack(b: &mut Builder<'_>, into: Variable, base: Reg, offset: i32, stop: Label) {
-    b.read(Helper::ProbeReadUser, into, 8, base, offset);
-    b.branch(Cond::Ne, R0, 0, stop);
-}
-
-/// Applies [`RULE`].
-fn step(b: &mut Builder<'_>, stop: Label, complete: Label) {
-    let [has_cfa, has_bp, done] = [(); 3].map(|()| b.label());
-    let (cfa, bytes) = (R9, R2);
-    b.mov(bytes, RULE);
-    b.alu(Alu::Rsh, bytes, Rule::WORDS_SHIFT as i32);
-    b.alu(Alu::Lsh, bytes, 3);
-    step_of_rule(b, R1);
-    b.branch(Cond::Eq, R1, Step::Outermost as i32, complete);
-    let case = |b: &mut Builder<'_>, step: Step, then: Label, body: &dyn Fn(&mut Builder<'_>)| {
-        let other = b.label();
-        b.branch(Cond::Ne, R1, step as i32, other);
-        body(b);
-        b.jump(then);
-        b.bind(other);
-    };
-    for (step, base) in [(Step::FromSp, Variable::Sp), (Step::FromBp, Variable::Bp)] {
-        case(b, step, has_cfa, &|b| {
-            b.get(cfa, base);
-            b.alu(Alu::Add, cfa, bytes);
-        });
-    }
-    case(b, Step::FromBx, has_cfa, &|b| {
-        let known = b.label();
-        b.mov(cfa, bytes);
-        b.get(R3, Variable::BxAt);
-        b.branch(Cond::Eq, R3, 0, known);
-        read_stack(b, Variable::Bx, R3, 0, stop);
-        b.bind(known);
-        b.get(R3, Variable::Bx);
-        b.alu(Alu::Add, cfa, R3);
-    });
-    case(b, Step::FramePointer, has_bp, &|b| {
-        b.set(Variable::BxAt, NOWHERE);
-        b.get(cfa, Variable::Bp);
-        b.branch(Cond::Eq, cfa, 0, complete);
-        b.branch(Cond::Set, cfa, 7, stop);
-        read_stack(b, Variable::Bp, cfa, 0, stop);
-        b.alu(Alu::Add, cfa, 16);
-    });
-    case(b, Step::SavedAboveSp, has_cfa, &|b| {
-        b.get(cfa, Variable::Sp);
-        b.alu(Alu::Add, cfa, bytes);
-        read_stack(b, Variable::Word, cfa, 0, stop);
-        b.get(cfa, Variable::Word);
-        b.alu(Alu::Add, cfa, 8);
-    });
-    case(b, Step::SavedBelowBp, has_bp, &|b| {
-        b.set(Variable::BxAt, NOWHERE);
-        b.get(R8, Variable::Bp);
-        b.mov(cfa, R8);
-        b.alu(Alu::Sub, cfa, bytes);
-        read_stack(b, Variable::Word, cfa, 0, stop);
-        b.get(cfa, Variable::Word);
-        read_stack(b, Variable::Bp, R8, 0, stop);
-    });
-    case(b, Step::Plt, has_bp, &|b| {
-        b.get(cfa, Variable::Sp);
-        b.alu(Alu::Add, cfa, 8);
-        b.get(R3, Variable::Pc);
-        b.alu(Alu::And, R3, 15);
-        b.alu(Alu::Lsh, R3, 3);
-        b.branch(Cond::Lt, R3, bytes, has_bp);
-        b.alu(Alu::Add, cfa, 8);
-    });
-    case(b, Step::Signal, done, &|b| {
-        b.get(R9, Variable::Sp);
-        for (register, at) in INTERRUPTED.into_iter().zip(stacks::SIGNAL_FRAME) {
-            read_stack(b, register, R9, at, stop);
-        }
-        b.set(Variable::AfterCall, 0);
-        b.set(Variable::BxAt, 0);
-    });
-    case(b, Step::ReturnInDi, done, &|b| {
-        b.get(R3, Variable::AfterCall);
-        b.branch(Cond::Ne, R3, 0, stop);
-        b.get(R3, Variable::Di);
-        b.set(Variable::Pc, R3);
-        b.get(R3, Variable::Sp);
-        b.alu(Alu::Add, R3, bytes);
-        b.set(Variable::Sp, R3);
-        b.set(Variable::AfterCall, 1);
-    });
-    b.jump(stop);
-
-    b.bind(has_cfa);
-    let has_bx = b.label();
-    b.mov(R1, RULE);
-    b.alu(Alu::Rsh, R1, Rule::SAVED_BX_SHIFT as i32);
-    b.alu(Alu::And, R1, Rule::BX_LOST as i32);
-    b.branch(Cond::Eq, R1, 0, has_bx);
-    b.set(Variable::BxAt, NOWHERE);
-    b.branch(Cond::Eq, R1, Rule::BX_LOST as i32, has_bx);
-    b.alu(Alu::Mul, R1, -8);
-    b.alu(Alu::Add, R1, cfa);
-    b.set(Variable::BxAt, R1);
-    b.bind(has_bx);
-    b.alu(Alu::Rsh, RULE, Rule::SAVED_BP_SHIFT as i32);
-    b.alu(Alu::And, RULE, Rule::MAX_SAVED_BP as i32);
-    b.branch(Cond::Eq, RULE, 0, has_bp);
-    b.alu(Alu::Lsh, RULE, 3);
-    b.mov(R3, cfa);
-    b.alu(Alu::Sub, R3, RULE);
-    read_stack(b, Variable::Bp, R3, 0, stop);
-    b.bind(has_bp);
-    b.get(R1, Variable::Sp);
-    b.branch(Cond::Le, cfa, R1, stop);
-    b.set(Variable::Sp, cfa);
-    b.set(Variable::AfterCall, 1);
-    read_stack(b, Variable::Pc, cfa, -8, stop);
-    b.get(R1, Variable::Pc);
-    b.branch(Cond::Eq, R1, 0, complete);
-    b.bind(done);
 }

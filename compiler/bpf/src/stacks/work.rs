@@ -26,11 +26,13 @@ pub enum Variable {
     Word,
     Pc,
     Sp,
-    Bp,
-    Di,
-    /// `rbx` is seldom needed, so it is read late: from `BxAt`, unless that is 0.
-    Bx,
-    BxAt,
+    Fp,
+    Link,
+    /// It is seldom needed, so it is read late: from `SpareAt`, unless that is 0.
+    Spare,
+    SpareAt,
+    /// 1 if `Sp` is known only to be no more than the stack pointer.
+    IsSpGuessed,
     /// 1 if `Pc` is a return address, else 0.
     AfterCall,
     Frames,
@@ -61,7 +63,9 @@ pub enum Variable {
     /// How far the search for this thread among Python's has come.
     Interpreter,
     Thread,
+    /// Two addresses, of which one lies in or just above the C library's record of this thread.
     ThreadPointer,
+    ThreadId,
     PythonFrame,
     /// The word that is being made of it.
     Recorded,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Write;
 
 use rtap_ir::{FileId, Text};
-use rtap_stdlib::{Kind, Tapset};
+use rtap_stdlib::{Index, Kind, Tapset};
 use rtap_syntax::{Environment, Sources};
 use rtap_target::Target;
 use rustc_hash::FxHashMap;
@@ -39,9 +39,14 @@ impl Environment for Facts<'_> {
         self.target.architecture()
     }
 
+    fn paging(&self) -> rtap_ir::Paging {
+        self.target.paging()
+    }
+
     fn library_macro(&self, name: &str, sources: &mut Sources) -> Option<FileId> {
         self.macros.get(name).copied().or_else(|| {
-            let Tapset { name, text } = rtap_stdlib::defining(Kind::Macro, name).next()?;
+            let Tapset { name, text } =
+                Index::of(self.architecture().name).defining(Kind::Macro, name).next()?;
             Some(
                 *self
                     .added

@@ -221,7 +221,7 @@ impl<'a> Library<'a> {
     }
 
     fn load(&mut self, kind: Kind, name: &str) {
-        for tapset in rtap_stdlib::defining(kind, name) {
+        for tapset in rtap_stdlib::Index::of(self.architecture().name).defining(kind, name) {
             if self.parsed.insert(tapset.name) {
                 self.add_stdlib(tapset.name, tapset.text);
             }
@@ -321,9 +321,10 @@ impl<'a> Library<'a> {
                 .map(|(name, _)| name)
                 .collect(),
         };
-        parsed
-            .into_iter()
-            .map(|name| &**name)
-            .chain(rtap_stdlib::names(kind).map(|name| -> &str { name }))
+        parsed.into_iter().map(|name| &**name).chain(
+            rtap_stdlib::Index::of(self.architecture().name)
+                .names(kind)
+                .map(|name| -> &str { name }),
+        )
     }
 }

@@ -2,6 +2,7 @@
 
 use rtap_ir::abi::ProbeKind;
 use rtap_probes::{Part, Reading, Resolver, Site, TypeRef};
+use rtap_stdlib::Index;
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Access, Expr, ExprKind, Name, Pretty, Root, Target};
 
@@ -29,7 +30,14 @@ pub fn operands(target: &Target) -> impl Iterator<Item = &Expr> {
 /// What `@const` makes of a text, which is C to stap.
 fn constant(resolver: &Resolver<'_>, site: Option<&Site>, text: &str) -> Result<i64, Diagnostic> {
     let sized = || text.strip_prefix("sizeof")?.trim_start().strip_prefix('(')?.strip_suffix(')');
-    let known = rtap_stdlib::constant(text).or(rtap_syntax::parse_number(text).ok());
+    let page_shift = || resolver.target.paging().page_shift;
+    let known = match text {
+        "PAGE_SHIFT" => Some(page_shift().into()),
+        "PAGE_SIZE" => Some(1 << page_shift()),
+        "PAGE_MASK" => Some(-1 << page_shift()),
+        _ => Index::of(resolver.target.architecture().name).constant(text),
+    };
+    let known = known.or(rtap_syntax::parse_number(text).ok());
     match (known, sized()) {
         (Some(value), _) => Ok(value),
         (_, Some(ty)) => resolver.size_of(site, ty.trim()),

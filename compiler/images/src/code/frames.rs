@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, UnwindContext, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, RegisterRule, UnwindContext,
+    UnwindSection,
 };
 use rtap_ir::Architecture;
 
@@ -27,6 +28,8 @@ pub(super) struct Frames {
 pub(super) struct FrameRule {
     register: u16,
     offset: i64,
+    /// Where the return address is from there, unless it is in a register.
+    saved_at: Option<i64>,
     architecture: &'static Architecture,
 }
 
@@ -41,7 +44,8 @@ impl Frames {
         let bases = BaseAddresses::default()
             .set_eh_frame(start_of(".eh_frame"))
             .set_text(start_of(".text"));
-        let (section, mut functions) = (EhFrame::from(data), Vec::new());
+        let (mut section, mut functions) = (EhFrame::from(data), Vec::new());
+        section.set_vendor(elf.frame_vendor());
         let mut entries = section.entries(&bases);
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
@@ -78,10 +82,19 @@ impl Frames {
             let (mut rows, mut rules) =
                 (entry.rows(section, &self.bases, &mut context).ok()?, Vec::new());
             while let Some(row) = rows.next_row().ok()? {
+                let saved_at = match row.register(entry.cie().return_address_register()) {
+                    Some(RegisterRule::Offset(offset)) => Some(offset),
+                    _ => self
+                        .architecture
+                        .link_register
+                        .is_none()
+                        .then_some(-self.architecture.return_address_size),
+                };
                 let rule = match *row.cfa() {
                     CfaRule::RegisterAndOffset { register, offset } => Some(FrameRule {
                         register: register.0,
                         offset,
+                        saved_at,
                         architecture: self.architecture,
                     }),
                     CfaRule::Expression(_) => None,
@@ -106,12 +119,12 @@ impl FrameRule {
         self.architecture.dwarf_register(self.register) == Some(self.architecture.stack_pointer)
     }
 
-    /// Whether nothing but the return address is on the stack.
+    /// Whether the function has nothing of its own on the stack.
     pub fn is_as_on_entry(self) -> bool {
         self.is_from_stack_pointer() && self.offset == self.architecture.return_address_size
     }
 
-    pub fn return_address(self) -> Option<(rtap_ir::Register, i64)> {
+    pub fn stack_on_entry(self) -> Option<(rtap_ir::Register, i64)> {
         let distance = self
             .offset
             .checked_sub(self.architecture.return_address_size)
@@ -125,6 +138,9 @@ impl FrameRule {
         let is_foreign = instruction.loads_stack_pointer && instruction.names_other_memory;
         let switches = is_foreign
             || (self.is_from_stack_pointer() && (instruction.loads_stack_pointer || place < 0));
-        !switches && instruction.memory != Some((self.register, place))
+        let saved = self.saved_at.map(|at| (self.register, self.offset.wrapping_add(at)));
+        let touches =
+            instruction.uses_return_address || (saved.is_some() && instruction.memory == saved);
+        !switches && !touches
     }
 }

@@ -31,6 +31,8 @@ pub struct Instruction {
     pub takes_probe: bool,
     /// It changes nothing that a handler can read.
     pub is_invisible: bool,
+    /// In Go it runs again if its goroutine is preempted just after it. It sets no variable there.
+    pub restarts_in_go: bool,
     /// The kernel emulates it after a probe. Any other it single-steps, which takes a second trap.
     pub is_emulated: bool,
     /// It only computes with registers, and cannot fault.
@@ -43,6 +45,8 @@ pub struct Instruction {
     pub(crate) names_other_memory: bool,
     /// It sets the stack pointer to something other than a place in its own frame.
     pub(crate) loads_stack_pointer: bool,
+    /// It does more with a link register than to save or restore it, or it reads a frame's copy of that.
+    pub(crate) uses_return_address: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +61,10 @@ pub enum Flow {
     Jump(Destination, Condition),
 }
 
-/// A number for the processor's flags under which a jump is taken, which the stdlib knows.
+/// A number for the flags or the register's bits under which a jump is taken. The stdlib's `__is_taken`
+/// has its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Condition(pub u8);
+pub struct Condition(pub u32);
 
 impl Condition {
     pub const ALWAYS: Condition = Condition(16);
@@ -159,10 +164,13 @@ impl ProgramCode {
 
     pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
         const LONGEST: u64 = 16;
-        let code = (1..=LONGEST)
-            .rev()
-            .find_map(|bytes| self.elf.loaded(address..address.checked_add(bytes)?))?;
-        self.elf.decode(&code, address).first().copied()
+        let from = |start| {
+            let code = (1..=LONGEST)
+                .rev()
+                .find_map(|bytes| self.elf.loaded(start..address.checked_add(bytes)?))?;
+            self.elf.decode(&code, start).into_iter().find(|it| it.address == address)
+        };
+        from(address.saturating_sub(self.elf.context_bytes())).or_else(|| from(address))
     }
 
     pub fn result_use(&self, instruction: &Instruction) -> ResultUse {
@@ -209,9 +217,9 @@ impl ProgramCode {
         Some(reached)
     }
 
-    /// Where the return address is at an instruction: at a distance from a register.
-    pub fn return_address(&self, address: u64) -> Option<(Register, i64)> {
-        self.frames().rules(address).at(address)?.return_address()
+    /// Where the stack pointer was on entry, seen from an instruction: at a distance from a register.
+    pub fn stack_on_entry(&self, address: u64) -> Option<(Register, i64)> {
+        self.frames().rules(address).at(address)?.stack_on_entry()
     }
 
     /// Whether some data points to an address, so that it may be called from anywhere.

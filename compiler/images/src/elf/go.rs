@@ -12,6 +12,8 @@ use crate::{Elf, Symbols};
 const SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
 const MAGIC_NUMBERS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 
+/// The byte of its header that has the unit of lengths of code.
+const QUANTUM: usize = 6;
 // The words of its header.
 const FUNCTION_COUNT: usize = 8;
 const TEXT_START: usize = 24;
@@ -25,6 +27,7 @@ const FRAME_SIZES: usize = 16;
 /// Each row of `functions` is where one starts, from `text`, and where in `functions` it is described.
 struct GoTable {
     text: u64,
+    quantum: u64,
     count: usize,
     names: Bytes,
     values: Bytes,
@@ -46,8 +49,10 @@ impl GoTable {
         let start = u64::from(self.member(nth, FRAME_SIZES).filter(|&start| start != 0)?);
         let mut steps =
             bytes::part(&self.values, start, (self.values.len() as u64).checked_sub(start)?)?;
+        let quantum = self.quantum;
         Some(std::iter::from_fn(move || {
-            let (change, length) = (steps.read_uleb128().ok()?, steps.read_uleb128().ok()?);
+            let change = steps.read_uleb128().ok()?;
+            let length = steps.read_uleb128().ok()?.checked_mul(quantum)?;
             size = size.wrapping_add((change >> 1) as i64 ^ -((change & 1) as i64));
             let code = address
                 ..address
@@ -82,6 +87,7 @@ impl Elf {
         let text = u64_at(&table, TEXT_START).filter(|&start| start != 0).or_else(relocated);
         Some(GoTable {
             text: text.or_else(|| self.go_text_start())?,
+            quantum: (*table.get(QUANTUM)?).into(),
             count: u64_at(&table, FUNCTION_COUNT)? as usize,
             names: from(NAMES)?,
             values: from(VALUES)?,
@@ -106,7 +112,7 @@ impl Elf {
         Some(table.start(0)?..table.start(table.count)?)
     }
 
-    /// For each stretch of Go code, how far above the stack pointer its return address is.
+    /// For each stretch of Go code, how far the stack pointer has moved since its function began.
     pub fn go_frames(&self) -> impl Iterator<Item = (Range<u64>, i64)> {
         self.go_table().into_iter().flat_map(|table| {
             (0..table.count.min(super::MOST_SYMBOLS))

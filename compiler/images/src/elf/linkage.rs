@@ -38,14 +38,14 @@ impl Elf {
         let (slots, mut stubs) = (self.slots(), Vec::new());
         for name in [".plt", ".plt.sec", ".plt.got"] {
             let Some((section, code)) = self.section(name).zip(self.data(name)?) else { continue };
-            let size = (self.conventions.stub_size)(section.header.sh_entsize(Le));
-            let stub = |(index, entry): (usize, &[u8])| {
-                let address = section.address.wrapping_add((index * size) as u64);
-                let through = (self.conventions.stub_slots)(entry, address);
+            let all =
+                (self.conventions.stubs)(&code, section.address, section.header.sh_entsize(Le));
+            stubs.extend(all.into_iter().filter_map(|(addresses, through)| {
                 let name = *through.iter().find_map(|slot| slots.get(slot))?;
-                Some(Stub { name: name.to_owned(), address, size: size as u64 })
-            };
-            stubs.extend(code.chunks(size).enumerate().filter_map(stub));
+                let (address, size) =
+                    (addresses.start, addresses.end.wrapping_sub(addresses.start));
+                Some(Stub { name: name.to_owned(), address, size })
+            }));
         }
         Ok(stubs)
     }

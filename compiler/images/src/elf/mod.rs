@@ -151,6 +151,11 @@ impl Elf {
         self.conventions.architecture
     }
 
+    /// Whose additions its call frame information has.
+    pub fn frame_vendor(&self) -> gimli::Vendor {
+        self.conventions.frame_vendor
+    }
+
     pub fn segments(&self) -> &[Segment] {
         &self.segments
     }
@@ -283,12 +288,23 @@ impl Elf {
         (self.conventions.decode)(code, address)
     }
 
+    /// How many bytes before an instruction should be decoded with it.
+    pub(crate) fn context_bytes(&self) -> u64 {
+        self.conventions.context_bytes
+    }
+
     pub(crate) fn result_use(&self, code: &[u8]) -> crate::ResultUse {
         (self.conventions.result_use)(code)
     }
 
     pub(crate) fn changed_by(&self, code: &[u8]) -> rtap_ir::RegisterSet {
         (self.conventions.changed_by)(code)
+    }
+
+    /// Whether the function there is sure to leave the stack pointer and a link register as they are.
+    pub fn is_frameless(&self, addresses: Range<u64>) -> bool {
+        let code = self.loaded(addresses).filter(|code| !code.is_empty());
+        code.is_some_and(|code| (self.conventions.is_frameless)(&code))
     }
 
     pub(crate) fn seeming_jumps(
@@ -319,6 +335,21 @@ impl Elf {
     pub fn loaded(&self, addresses: Range<u64>) -> Option<Bytes> {
         let length = addresses.end.checked_sub(addresses.start)?;
         bytes::part(&self.bytes, self.offset_of(addresses.start)?, length)
+    }
+
+    /// The same, for a table of addresses in this file. A linker may leave those to the loader.
+    pub fn pointers(&self, addresses: Range<u64>) -> Option<Bytes> {
+        let mut table = self.loaded(addresses.clone())?.to_vec();
+        let relocations = self.section(".rela.dyn").and_then(|section| {
+            section.header.data_as_array::<Rela64<Le>, _>(Le, &*self.bytes).ok()
+        });
+        for it in relocations.unwrap_or_default().iter().filter(|it| it.r_sym(Le, false) == 0) {
+            let offset = it.r_offset.get(Le).wrapping_sub(addresses.start) as usize;
+            if let Some(word) = table.get_mut(offset..).and_then(|rest| rest.first_chunk_mut()) {
+                *word = it.r_addend.get(Le).to_le_bytes();
+            }
+        }
+        Some(bytes::owned(table))
     }
 }
 

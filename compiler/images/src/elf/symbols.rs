@@ -122,7 +122,7 @@ impl Elf {
             let (address, size) = (self.address_of(symbol), symbol.st_size(Le));
             let global = !symbol.is_local();
             let entry = SymbolEntry { name, address, size, kind, global, section, name_start };
-            (!name.is_empty()).then_some(entry)
+            (!name.is_empty() && !(self.conventions.is_marker)(name)).then_some(entry)
         })
     }
 

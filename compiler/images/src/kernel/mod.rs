@@ -4,8 +4,10 @@ mod kallsyms;
 mod modules;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::{fs, io};
+
+use rtap_ir::Paging;
 
 pub use kallsyms::{Kallsyms, KallsymsLine};
 pub use modules::{KernelModule, LoadedModule, Presence, loaded_modules};
@@ -23,7 +25,33 @@ pub struct KernelFiles {
 }
 
 fn running_release() -> String {
-    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().to_owned()
+    let told = fs::read_to_string("/proc/sys/kernel/osrelease");
+    told.map_or_else(
+        |_| rustix::system::uname().release().to_string_lossy().into(),
+        |it| it.trim().to_owned(),
+    )
+}
+
+/// That of the running kernel, which may depend on the processor.
+pub fn running_paging() -> Paging {
+    static PAGING: LazyLock<Paging> = LazyLock::new(|| Paging {
+        page_shift: rustix::param::page_size().ilog2(),
+        address_bits: high_address().map_or(Paging::default().address_bits, |it| it.ilog2() + 1),
+    });
+    *PAGING
+}
+
+/// An address in the upper half of all that a program can have. It gets the highest only if it asks for them.
+#[expect(unsafe_code, reason = "the kernel says it in no other way")]
+fn high_address() -> Option<usize> {
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+    let beyond = std::ptr::without_provenance_mut(1 << 54);
+    // SAFETY: The address is only a hint, so the page replaces nothing. Nothing else knows of it.
+    unsafe {
+        let page = mmap_anonymous(beyond, 1, ProtFlags::empty(), MapFlags::PRIVATE).ok()?;
+        munmap(page, 1).ok()?;
+        Some(page.addr())
+    }
 }
 
 impl KernelFiles {

@@ -1,6 +1,20 @@
 //! What rtap knows of a processor, as plain data. The target says which one a script is for.
 
+pub mod arm64;
 pub mod x86_64;
+
+use crate::stacks::Step;
+
+/// Names the words of `pt_regs`, in order.
+macro_rules! registers {
+    ($($name:ident)*) => {
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "named as the constants")]
+        enum Word { $($name,)* }
+        $(pub const $name: Register = Register(Word::$name as u8);)*
+        const NAMES: &[&str] = &[$(stringify!($name),)*];
+    };
+}
+use registers;
 
 /// A general register, by its place among the words of `pt_regs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,10 +62,41 @@ pub struct TaskFlag {
     pub mask: i64,
 }
 
+/// What the unwinder works with, besides the program counter and the stack and frame pointers.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unwinding {
+    /// Has the return address under [`Step::ReturnInLink`].
+    pub link: Register,
+    /// The base of [`Step::FromSpare`].
+    pub spare: Option<Register>,
+    /// Those that its rules can have, with the most usual first.
+    pub steps: &'static [Step],
+    /// How far above the stack pointer the kernel's signal frame has the interrupted program counter,
+    /// stack pointer, frame pointer, `link` and `spare`.
+    pub signal_frame: [i32; 5],
+    /// A register, a mask, and what those bits are in 64-bit code.
+    pub mode: (Register, i32, i32),
+}
+
+/// How a kernel is built to divide memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Paging {
+    pub page_shift: u32,
+    /// Of a user address. Above them, a return address may have a signature.
+    pub address_bits: u32,
+}
+
+impl Default for Paging {
+    fn default() -> Paging {
+        Paging { page_shift: 12, address_bits: 48 }
+    }
+}
+
 /// Picks the module to use where architectures differ in code, and not only in data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstructionSet {
     X86_64,
+    Arm64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -59,15 +104,20 @@ pub struct Architecture {
     pub instruction_set: InstructionSet,
     /// As the preprocessor's `arch` has it.
     pub name: &'static str,
+    /// As `uname -m` prints it.
+    pub machine_name: &'static str,
     /// Every word of `pt_regs`, in order, by the name that the stdlib knows it by.
     pub register_names: &'static [&'static str],
     /// By DWARF's numbers.
     pub dwarf_registers: &'static [Register],
+    /// It is an `int`, and the rest of its word is something else.
+    pub narrow_register: Option<Register>,
     pub stack_pointer: Register,
     pub frame_pointer: Register,
     pub program_counter: Register,
-    /// Those that the unwinder starts from, besides the program counter.
-    pub unwinding_registers: &'static [Register],
+    /// Where a call puts the return address, if not on the stack.
+    pub link_register: Option<Register>,
+    pub unwinding: Unwinding,
     pub function_arguments: &'static [Register],
     /// How many floating-point arguments are passed in registers.
     pub float_arguments: usize,
@@ -82,10 +132,19 @@ pub struct Architecture {
     pub last_syscalls: [u32; 2],
     /// Starts the name of the kernel function that unpacks a system call's registers.
     pub syscall_wrapper_prefix: &'static str,
+    /// A new task passes the tracepoint of a return from the system call that made it.
+    pub traces_child_return: bool,
+    /// How far before a kernel function the place that ftrace lists for it may be.
+    pub ftrace_lead: u64,
     /// Set while the system call under way is a 32-bit one, with other numbers.
     pub compat_syscall: TaskFlag,
     /// The member of `task_struct` that holds a thread's pointer to its own variables.
     pub thread_pointer: &'static str,
+    /// Else a program sets that without the kernel, which learns of it when the thread next gives way.
+    pub knows_thread_pointer: bool,
+    /// Other CPUs may see plain loads and stores in any order.
+    pub orders_memory_weakly: bool,
+    pub has_signed_char: bool,
     /// Where distributions put the system's libraries.
     pub library_folders: &'static [&'static str],
 }
@@ -94,6 +153,21 @@ impl Architecture {
     /// That of this process, and so of the running kernel.
     #[cfg(target_arch = "x86_64")]
     pub const HOST: &Architecture = &x86_64::X86_64;
+    #[cfg(target_arch = "aarch64")]
+    pub const HOST: &Architecture = &arm64::ARM64;
+
+    pub const ALL: [&Architecture; 2] = [&x86_64::X86_64, &arm64::ARM64];
+
+    /// By either of its names.
+    pub fn named(name: &str) -> Option<&'static Architecture> {
+        Architecture::ALL.into_iter().find(|it| [it.name, it.machine_name].contains(&name))
+    }
+
+    /// Those that the unwinder starts from, besides the program counter.
+    pub fn unwinding_registers(&self) -> impl Iterator<Item = Register> + use<> {
+        let usual = [self.stack_pointer, self.frame_pointer, self.unwinding.link];
+        usual.into_iter().chain(self.unwinding.spare)
+    }
 
     pub fn dwarf_register(&self, number: u16) -> Option<Register> {
         self.dwarf_registers.get(usize::from(number)).copied()

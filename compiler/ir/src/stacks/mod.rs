@@ -6,7 +6,11 @@
 
 pub mod python;
 
-use crate::{Intrinsic, Limits, abi};
+mod rule;
+
+pub use rule::{CallersFp, Record, Rule, Step};
+
+use crate::{Architecture, Intrinsic, Limits, abi};
 
 /// A captured stack is words: these flags, the address of the function that an fentry, fexit or
 /// kretprobe is on (else 0), and the frames, innermost first. In a user stack the second word is the pid
@@ -110,12 +114,13 @@ pub enum CopyWord {
     Process = 2,
     Pc,
     Sp,
-    Bp,
-    Di,
-    Bx,
-    /// Unless it is 0, where `rbx` is saved.
-    BxAt,
+    Fp,
+    Link,
+    Spare,
+    /// Unless it is 0, where the spare register is saved.
+    SpareAt,
     AfterCall,
+    IsSpGuessed,
     /// The address of the first page.
     Start,
     /// A bit for each page that could be read.
@@ -126,112 +131,21 @@ pub const COPY_HEADER_BYTES: usize = 8 * (CopyWord::Copied as usize + 1);
 pub const COPY_PAGES: usize = 8;
 pub const COPY_PAGE_BYTES: usize = 4096;
 
-/// Where `ucontext_t` keeps the interrupted `rdi`, `rbp`, `rbx`, `rsp` and `rip`.
-pub const SIGNAL_FRAME: [i32; 5] = [104, 120, 128, 160, 168];
-
-/// How to get from a frame to its caller's. The CFA is the caller's stack pointer, and the return
-/// address lies just below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// The file does not say, so `rbp` is taken for a frame pointer.
-    FramePointer,
-    /// The CFA is `rsp + words`.
-    FromSp,
-    /// The CFA is `rbp + words`.
-    FromBp,
-    /// The CFA is `rbx + words`, as in the dynamic linker's resolver.
-    FromBx,
-    /// The CFA is the word at `rsp + words`, plus 8.
-    SavedAboveSp,
-    /// A realigned frame: the CFA is the word at `rbp - words`, and `rbp` points to the caller's.
-    SavedBelowBp,
-    /// An entry of the procedure linkage table, which has pushed a word from its byte `words` on.
-    Plt,
-    /// The kernel's signal frame, which holds the interrupted registers.
-    Signal,
-    /// `vfork`, which keeps its return address in `rdi`.
-    ReturnInDi,
-    /// The thread's first frame.
-    Outermost,
-    /// The file says something that these steps cannot.
-    Unsupported,
-    /// Not a step: the rows from here on are in node `words`.
-    Node,
-}
-
-/// A [`Step`], how many words below the CFA the caller's `rbp` and `rbx` are saved (or 0), and the
-/// step's `words`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule(pub u32);
-
-impl Rule {
-    pub const SAVED_BP_SHIFT: u32 = 4;
-    pub const SAVED_BX_SHIFT: u32 = 10;
-    pub const WORDS_SHIFT: u32 = 14;
-    pub const MAX_SAVED_BP: u32 = (1 << (Self::SAVED_BX_SHIFT - Self::SAVED_BP_SHIFT)) - 1;
-    /// The caller's `rbx` is somewhere else. That matters only if a later step needs it.
-    pub const BX_LOST: u32 = (1 << (Self::WORDS_SHIFT - Self::SAVED_BX_SHIFT)) - 1;
-
-    pub fn new(step: Step, words: u32, saved_bp: u32) -> Rule {
-        if words >> (32 - Self::WORDS_SHIFT) != 0 || saved_bp > Self::MAX_SAVED_BP {
-            return Rule::bare(Step::Unsupported);
-        }
-        Rule(step as u32 | saved_bp << Self::SAVED_BP_SHIFT | words << Self::WORDS_SHIFT)
-    }
-
-    pub fn with_saved_bx(self, words: u32) -> Rule {
-        Rule(self.0 | words.min(Self::BX_LOST) << Self::SAVED_BX_SHIFT)
-    }
-
-    pub fn step(self) -> Step {
-        use Step::*;
-        const ALL: [Step; 12] = [
-            FramePointer,
-            FromSp,
-            FromBp,
-            FromBx,
-            SavedAboveSp,
-            SavedBelowBp,
-            Plt,
-            Signal,
-            ReturnInDi,
-            Outermost,
-            Unsupported,
-            Node,
-        ];
-        let number = self.0 & ((1 << Self::SAVED_BP_SHIFT) - 1);
-        ALL.into_iter().find(|&step| step as u32 == number).unwrap_or(Unsupported)
-    }
-
-    pub fn words(self) -> u32 {
-        self.0 >> Self::WORDS_SHIFT
-    }
-
-    pub fn saved_bp(self) -> u32 {
-        self.0 >> Self::SAVED_BP_SHIFT & Self::MAX_SAVED_BP
-    }
-
-    pub fn saved_bx(self) -> u32 {
-        self.0 >> Self::SAVED_BX_SHIFT & Self::BX_LOST
-    }
-
-    pub fn bare(step: Step) -> Rule {
-        Rule(step as u32)
-    }
-}
-
 macro_rules! members {
     ($($variant:ident = $($path:literal)|+,)*) => {
         /// A member of a kernel structure that the unwinder reads.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Member { $($variant,)* }
+        pub enum Member { TaskThreadPointer, $($variant,)* }
 
         impl Member {
-            pub const ALL: &[Member] = &[$(Member::$variant,)*];
+            pub const ALL: &[Member] = &[Member::TaskThreadPointer, $(Member::$variant,)*];
 
             /// Its spellings in different kernels, each as `structure.member...`.
-            pub fn paths(self) -> &'static [&'static str] {
-                match self { $(Member::$variant => &[$($path),+],)* }
+            pub fn paths(self, architecture: &Architecture) -> &[&'static str] {
+                match self {
+                    Member::TaskThreadPointer => std::slice::from_ref(&architecture.thread_pointer),
+                    $(Member::$variant => &[$($path),+],)*
+                }
             }
         }
     };
@@ -239,7 +153,7 @@ macro_rules! members {
 
 members! {
     TaskMemory = "task_struct.mm",
-    TaskThreadPointer = "task_struct.thread.fsbase",
+    TaskIdAddress = "task_struct.clear_child_tid",
     TaskUprobes = "task_struct.utask",
     MemoryRoot = "mm_struct.mm_mt.ma_root",
     MemoryVdso = "mm_struct.context.vdso",

@@ -82,3 +82,6 @@ impl Frame {
 pub const COPIES: [(Fact, usize, usize); 3] =
     [(Fact::Name, 32, 256), (Fact::File, 288, 480), (Fact::Lines, 768, 3320)];
 pub const CODE_RECORD_BYTES: usize = 4088;
+
+/// Python knows a thread by the address of the C library's record of it, which is no larger than this.
+pub const THREAD_RECORD_BYTES: u64 = 4096;

@@ -17,6 +17,7 @@
 //! [`parse`] reads: it lists the tables and stand-ins, and what each `handler`, `unit` and `block` is on. Text
 //! holds no spans, no BTF ids and no layout.
 
+mod line;
 mod parse;
 mod print;
 

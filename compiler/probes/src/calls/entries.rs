@@ -24,6 +24,9 @@ impl Disassembly {
     fn first_probeable(&self, mut address: u64) -> Result<u64, Obstacle> {
         for _ in 0..FEW {
             match self.code.instruction_at(address) {
+                Some(Instruction { restarts_in_go: true, next, .. }) if self.is_go(address) => {
+                    address = next;
+                }
                 None | Some(Instruction { takes_probe: true, .. }) => return Ok(address),
                 Some(Instruction { is_invisible: true, next, .. }) => address = next,
                 Some(_) => break,
@@ -91,7 +94,7 @@ impl Disassembly {
     /// As `Intrinsic::SiteFrame` gives it.
     pub fn frame(&self, address: u64) -> i64 {
         self.code
-            .return_address(address)
+            .stack_on_entry(address)
             .map_or(0, |(register, distance)| distance * 256 + register.offset())
     }
 

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use rtap_ir::Moment;
-use rtap_target::{Body, Condition, Destination, Flow, TailCall};
+use rtap_target::{Body, Condition, Destination, Flow, Instruction, TailCall};
 use rustc_hash::FxHashSet;
 
 use super::entries::jumps_to;
@@ -88,7 +88,7 @@ impl Disassembly {
         if !self.add_exits(start, &mut watch) && self.callers(start).len() <= MOST_LANDINGS {
             self.add_landings(start, &mut watch);
         }
-        Ok(watch.finish(entry))
+        self.check(watch.finish(entry))
     }
 
     /// Those of the function that a linkage stub leads to.
@@ -109,7 +109,19 @@ impl Disassembly {
                 ));
             }
         }
-        Ok(watch.finish(stub))
+        self.check(watch.finish(stub))
+    }
+
+    /// A return or a jump that checks a signature takes no probe, and nothing can stand in for it.
+    fn check(&self, watch: Watch) -> Result<Watch, Obstacle> {
+        let mut places =
+            watch.exits.iter().map(|it| it.0).chain(watch.helpers.iter().map(|it| it.0));
+        let refuses =
+            |it: Instruction| !it.takes_probe && matches!(it.flow, Flow::Return | Flow::Jump(..));
+        if places.any(|address| self.code.instruction_at(address).is_some_and(refuses)) {
+            return Err(Obstacle::Instruction);
+        }
+        Ok(watch)
     }
 
     /// Follows tail calls. Says whether it could follow all.

@@ -86,7 +86,7 @@ impl InlinedCall<'_> {
             self.exits(&Graph::of(&body, self.code)).ok_or(Obstacle::UncertainExits)?;
         let rank = -(self.position.depth.min(127) as i8);
         let station = |address, rank| {
-            let (register, distance) = self.dwarf.return_address(address)?;
+            let (register, distance) = self.dwarf.stack_on_entry(address)?;
             let is_known = [self.architecture.stack_pointer, self.architecture.frame_pointer]
                 .contains(&register);
             let takes_probe = self.code.instruction_at(address)?.takes_probe;

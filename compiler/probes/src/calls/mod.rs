@@ -65,7 +65,7 @@ impl Obstacle {
     pub fn text(self) -> &'static str {
         match self {
             Obstacle::Instruction => {
-                "the kernel cannot probe the instruction there, such as one with a lock prefix; probe a caller, or another line"
+                "the kernel cannot probe the instruction there, such as an atomic one; probe a caller, or another line"
             }
             Obstacle::NeverCalled => "it is not called, so it has no return",
             Obstacle::ReturnsElsewhere => {

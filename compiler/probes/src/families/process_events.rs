@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_ir::{Calls, Event};
+use rtap_ir::{Calls, Event, KernelAddress};
 
 use super::Matches;
 use crate::point::Point;
@@ -34,6 +34,13 @@ pub(super) fn syscalls(resolver: &Resolver, point: &Point) -> Matches {
     Ok(sites.collect::<Vec<_>>().into())
 }
 
+/// The end of the first thing that a new task runs.
+fn first_switch() -> Site {
+    let symbol = "schedule_tail".into();
+    let address = KernelAddress { module: None, symbol, duplicate: None, offset: 0 };
+    Site::new(Runs::Kernel(Event::Kprobe { address, entry: true, returns: true }), "")
+}
+
 pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Matches {
     let tracepoint = |name: &'static str| {
         let btf_id = Some(resolver.tracepoint_id(point, name)?);
@@ -59,7 +66,11 @@ pub(super) fn lifetime(resolver: &Resolver, point: &Point) -> Matches {
             add(tracepoint("sched_process_exit"), guard, Some(thread.into()))?;
             continue;
         }
-        add(syscall(true), "__guard_birth", Some(thread.into()))?;
+        let birth = match resolver.target.architecture().traces_child_return {
+            true => syscall(true),
+            false => Ok(first_switch()),
+        };
+        add(birth, "__guard_birth", Some(thread.into()))?;
         if !thread {
             add(tracepoint("sched_process_exec"), "__guard_process", None)?;
         }

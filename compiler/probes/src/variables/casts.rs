@@ -97,7 +97,7 @@ impl Resolver<'_> {
             Ok(program.into_iter().chain(kernel(Space::Kernel)).collect())
         } else if name.starts_with("kernel<") || is_kernel_header {
             // A header's types may be used only by modules.
-            let is_known = written.built_in().is_some()
+            let is_known = written.built_in(self.target.architecture()).is_some()
                 || self.named_type(&Image::Kernel, written.tag, &written.name)?.is_some();
             let modules = if is_known { &[] } else { self.target.modules() };
             let stem = name.rsplit(['/', '<']).next().and_then(|file| file.get(..3)).unwrap_or("/");
@@ -154,7 +154,7 @@ impl Resolver<'_> {
         // The kernel has renamed the types of its interface that the C library also has.
         let renamed = space == Space::User && space_of(image) == Space::Kernel;
         let prefixes: &[&str] = if renamed { &["", "__kernel_", "__kernel_old_"] } else { &[""] };
-        let mut base = written.built_in();
+        let mut base = written.built_in(self.target.architecture());
         for prefix in prefixes {
             if base.is_none() {
                 base = self.named_type(image, written.tag, &format!("{prefix}{}", written.name))?;

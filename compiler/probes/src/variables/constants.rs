@@ -74,7 +74,7 @@ impl Resolver<'_> {
     /// C's `sizeof(ty)`, of a type that `@cast` would find.
     pub fn size_of(&self, site: Option<&Site>, ty: &str) -> Result<i64, Diagnostic> {
         let written = CTypeName::parse(ty);
-        let ty = match written.built_in() {
+        let ty = match written.built_in(self.target.architecture()) {
             Some(built_in) => written.around(built_in),
             None => match self.cast(site, &format!("{ty} *"), None, None)?.shape()? {
                 Shape::Pointer(ty) => ty,

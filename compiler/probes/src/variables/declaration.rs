@@ -24,8 +24,8 @@ impl CTypeName {
         CTypeName { tag, name: words.join(" "), pointers: tail.matches('*').count() }
     }
 
-    /// The type before any `*`, if it is one that every 64-bit program agrees on.
-    pub fn built_in(&self) -> Option<Type> {
+    /// The type before any `*`, if it is one that every 64-bit program of an architecture agrees on.
+    pub fn built_in(&self, architecture: &rtap_ir::Architecture) -> Option<Type> {
         let words: Vec<&str> = self.name.split(' ').collect();
         let has = |word| words.contains(&word);
         let is_keyword = |word: &&str| {
@@ -34,6 +34,7 @@ impl CTypeName {
         let (size, signed) = match self.name.trim_start_matches("__") {
             _ if self.tag.is_some() => return None,
             "void" => return Some(Shape::Void.into()),
+            "char" => (1, architecture.has_signed_char),
             _ if words.iter().all(is_keyword) => {
                 let sizes = [("char", 1), ("short", 2), ("long", 8)];
                 (sizes.iter().find(|size| has(size.0)).map_or(4, |size| size.1), !has("unsigned"))

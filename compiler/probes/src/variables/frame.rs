@@ -263,8 +263,9 @@ impl Resolver<'_> {
             let declared = written.tag.filter(|_| written.pointers > 0);
             let declared = declared
                 .map(|tag| Shape::Record { tag, name: written.name.clone(), size: None }.into());
-            let ty = written
-                .around(written.built_in().or(declared).or_else(named).unwrap_or_else(unknown));
+            let ty = written.around(
+                written.built_in(architecture).or(declared).or_else(named).unwrap_or_else(unknown),
+            );
             slots.push(FrameSlot::new(name, Role::Parameter, ty, register(passed_in)));
         }
         let role = if signature.is_some() { Role::Synonym } else { Role::Parameter };
@@ -292,8 +293,8 @@ impl Resolver<'_> {
             [only] => loader.address(only.address).ok(),
             _ => None,
         };
-        let mark_arguments = conventions(self.target.architecture()).mark_arguments;
-        let arguments = mark_arguments(&mark.arguments, &symbol).into_iter().zip(1..);
+        let conventions = conventions(self.target.architecture());
+        let arguments = conventions.mark_arguments(&mark.arguments, &symbol).into_iter().zip(1..);
         let slots = arguments
             .map(|((ty, place), n)| FrameSlot::new(&format!("arg{n}"), Role::Parameter, ty, place));
         VariableFrame::new(slots.collect(), Space::User)

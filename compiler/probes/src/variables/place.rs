@@ -1,5 +1,8 @@
 //! Where the bits of an object are, and how to read some of them.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use rtap_ir::{Architecture, BinaryOp, KernelAddress};
 use rtap_target::dwarf::{Formula, Location, Unavailable};
 use rtap_target::{Image, POINTER_SIZE, Target, ThreadBlock};
@@ -159,29 +162,49 @@ impl Loader<'_> {
         }
     }
 
+    /// That of the current thread, which runs the code of a file.
+    fn thread_pointer(&self, path: &Arc<Path>) -> Option<Expr> {
+        let member = |name| {
+            let offset = self.target.btf(&Image::Kernel).ok()?.offset_of(name)?;
+            Some(Expr::read(Space::Kernel, POINTER_SIZE, Expr::CurrentTask.plus(offset.into())))
+        };
+        let architecture = self.target.architecture();
+        if architecture.knows_thread_pointer {
+            return member(architecture.thread_pointer);
+        }
+        let linked = self.target.programs()?.linked_by(path).into_iter().map(|it| it.path);
+        let mut files = [path.clone()].into_iter().chain(linked);
+        let distance =
+            files.find_map(|it| self.target.program(&it).ok()?.thread_pointer_from_id())?;
+        Some(member("task_struct.clear_child_tid")?.plus(distance))
+    }
+
     /// Where the current thread has this image's thread-local variables.
     fn thread_block(&self) -> Result<Expr, Unavailable> {
+        /// No variable lies further from the thread pointer, and nothing is mapped so low.
+        const NEAR: i64 = 4 << 20;
         let Image::Program(path) = self.image else { return Err(Unavailable::ThreadLocal) };
-        let member = self
-            .target
-            .btf(&Image::Kernel)
-            .ok()
-            .and_then(|btf| btf.offset_of(self.target.architecture().thread_pointer));
         let block = self.target.program(path).ok().and_then(|elf| elf.thread_block());
-        let (member, block) = member.zip(block).ok_or(Unavailable::ThreadLocal)?;
-        let pointer =
-            Expr::read(Space::Kernel, POINTER_SIZE, Expr::CurrentTask.plus(member.into()));
+        let (pointer, block) =
+            self.thread_pointer(path).zip(block).ok_or(Unavailable::ThreadLocal)?;
         let word = |address| Expr::read(Space::User, POINTER_SIZE, address);
         Ok(match block {
             ThreadBlock::Fixed(distance) => pointer.plus(distance),
             ThreadBlock::Beside { slot, offset } => {
                 pointer.binary(BinaryOp::Add, word(self.address(slot)?)).plus(offset.wrapping_neg())
             }
-            // The table is the thread's second word, and has two words for each file.
-            ThreadBlock::Numbered { slot } => {
+            // If it is not a distance, this makes the read fail.
+            ThreadBlock::Described { slot, offset } => {
+                let distance = word(self.address(slot)?);
+                let is_near = distance.clone().plus(NEAR).with(BinaryOp::UnsignedLt, 2 * NEAR);
+                let address = pointer.binary(BinaryOp::Add, distance).plus(offset.wrapping_neg());
+                address.binary(BinaryOp::Mul, is_near)
+            }
+            // The table has two words for each file.
+            ThreadBlock::Numbered { slot, table } => {
                 let row =
                     word(self.address(slot)?).with(BinaryOp::Mul, 2 * i64::from(POINTER_SIZE));
-                word(word(pointer.plus(POINTER_SIZE.into())).binary(BinaryOp::Add, row))
+                word(word(pointer.plus(table)).binary(BinaryOp::Add, row))
             }
         })
     }

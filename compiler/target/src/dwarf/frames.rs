@@ -28,10 +28,12 @@ impl FrameTable {
         let bases = BaseAddresses::default().set_eh_frame(elf.section(name)?.addresses().start);
         let data = elf.data(name).ok()??;
         let (entries, section) = if name == ".eh_frame" {
-            let section = EhFrame::from(data);
+            let mut section = EhFrame::from(data);
+            section.set_vendor(elf.frame_vendor());
             (index(&section, &bases), FrameSection::Exceptions(section))
         } else {
-            let section = DebugFrame::from(data);
+            let mut section = DebugFrame::from(data);
+            section.set_vendor(elf.frame_vendor());
             (index(&section, &bases), FrameSection::Debug(section))
         };
         Some(FrameTable { section, bases, entries })
@@ -76,8 +78,8 @@ fn rule<S: UnwindSection<Bytes>>(
 }
 
 impl Dwarf {
-    /// Where the return address is at an instruction: at a distance from a register.
-    pub fn return_address(&self, address: u64) -> Option<(rtap_ir::Register, i64)> {
+    /// Where the stack pointer was on entry, seen from an instruction: at a distance from a register.
+    pub fn stack_on_entry(&self, address: u64) -> Option<(rtap_ir::Register, i64)> {
         let ((number, offset), architecture) =
             (self.frame_address(address)?, self.elf.architecture());
         Some((architecture.dwarf_register(number)?, offset - architecture.return_address_size))

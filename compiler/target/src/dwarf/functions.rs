@@ -8,8 +8,10 @@ use rtap_ir::parallel;
 use rustc_hash::FxHashMap;
 
 use super::paths::FileFilter;
-use super::{Attribute, DebugUnit, Die, Dwarf, Language, Linking, Parsed, Position, UnitId};
-use crate::Result;
+use super::{
+    Attribute, DebugUnit, Die, Dwarf, Language, Linking, MOST_PADDING, Parsed, Position, UnitId,
+};
+use crate::{Result, Symbol};
 
 /// A function in the source.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -92,6 +94,16 @@ impl Dwarf {
             Ok(None)
         };
         self.checked(search())
+    }
+
+    /// The function that starts where a symbol does.
+    pub fn function_of(&self, symbol: &Symbol) -> Result<Option<Instance>> {
+        let padded = symbol.address.saturating_add(symbol.size.saturating_sub(1).min(MOST_PADDING));
+        let function = match self.function_at(symbol.address, false)? {
+            None => self.function_at(padded, false)?,
+            found => found,
+        };
+        Ok(function.filter(|it| it.position.is_entry_of(symbol)))
     }
 
     /// Searches the units that may hold what the query asks for, side by side.

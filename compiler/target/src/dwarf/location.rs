@@ -111,10 +111,15 @@ impl Dwarf {
         let symbol = lineage.string(dw::DW_AT_linkage_name).unwrap_or(variable.name.clone());
         let external = lineage.having(dw::DW_AT_external).entry.has_attr(dw::DW_AT_external);
         let symbols = if external { self.elf.symbols().named(&symbol) } else { Vec::new() };
-        let symbol = symbols.iter().max_by_key(|symbol| symbol.global);
-        symbol
-            .map(|s| Location::Memory(Formula::Address(s.address)))
-            .ok_or(Unavailable::OptimisedOut)
+        let address =
+            symbols.iter().max_by_key(|it| it.global).map(|it| Formula::Address(it.address));
+        // On arm64, GCC gives no place to a thread-local variable.
+        let thread_local = || {
+            let offset =
+                (external || position.is_none()).then(|| self.elf.thread_local(&symbol))??;
+            Some(Formula::ThreadLocal(Box::new(Formula::Const(offset as i64))))
+        };
+        address.or_else(thread_local).map(Location::Memory).ok_or(Unavailable::OptimisedOut)
     }
 
     /// Whether a variable has one place for all of its function, counted from the stack pointer. That

@@ -31,6 +31,9 @@ type Parsed<T> = gimli::Result<T>;
 
 /// A parsed unit takes some 50 KB, and a kernel has thousands.
 const UNITS_KEPT: usize = 64;
+/// For arm64, GCC before 12.3 leaves out of a function the idle instructions that it starts with, which
+/// are there for tracers to patch.
+const MOST_PADDING: u64 = 32;
 /// No real entry has a longer chain of origins. A corrupt one may be its own.
 const MOST_ORIGINS: usize = 8;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use gimli::constants as dw;
 
-use super::{Die, Dwarf, Parsed, UnitEntry};
-use crate::{Result, Type};
+use super::{Die, Dwarf, MOST_PADDING, Parsed, UnitEntry};
+use crate::{Result, Symbol, Type};
 
 /// An instruction, as part of one instance of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +76,12 @@ impl Position {
     /// Whether it is the first instruction of a function that is called.
     pub fn is_entry(&self) -> bool {
         self.at_start && !self.is_inlined()
+    }
+
+    pub fn is_entry_of(&self, symbol: &Symbol) -> bool {
+        let padding = self.address.checked_sub(symbol.address);
+        self.is_entry()
+            && padding.is_some_and(|it| it == 0 || (it <= MOST_PADDING && it < symbol.size))
     }
 
     pub fn is_inlined(&self) -> bool {

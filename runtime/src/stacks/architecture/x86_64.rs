@@ -3,17 +3,14 @@
 use gimli::{CfaRule, EndianSlice, LittleEndian, Reader, RegisterRule, UnwindTableRow, X86_64};
 use rtap_ir::stacks::{Rule, Step};
 
-use super::{CodeAt, Conventions, Stretch};
+use super::{CodeAt, Conventions, Stretch, words};
 
 pub const CONVENTIONS: Conventions = Conventions {
     rule,
+    undescribed: |_| Vec::new(),
     close_gaps: add_clone_tails,
     prologue,
-    registers: |read| {
-        use rtap_ir::x86_64::{BP, BX, DI, IP, SP};
-        let [pc, sp, bp, bx, di] = [IP, SP, BP, BX, DI].map(read);
-        super::Registers { pc, sp, bp, bx: Some(bx), di, after_call: false }
-    },
+    go_frame: |words| Rule::new(Step::FromSp, words.saturating_add(1), 0),
     kernel_start: 0xffff_8000_0000_0000,
     entry_bytes: 16,
     entry_stub_prefix: "asm_",
@@ -27,7 +24,7 @@ fn rule(row: &UnwindTableRow<usize>, section: &[u8]) -> Option<Rule> {
             let CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } = row.cfa() else {
                 return None;
             };
-            return Some(Rule::new(Step::ReturnInDi, words(*offset)?, 0));
+            return Some(Rule::new(Step::ReturnInLink, words(*offset)?, 0));
         }
         _ => return None,
     }
@@ -36,10 +33,10 @@ fn rule(row: &UnwindTableRow<usize>, section: &[u8]) -> Option<Rule> {
             (Step::FromSp, words(*offset)?)
         }
         CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-            (Step::FromBp, words(*offset)?)
+            (Step::FromFp, words(*offset)?)
         }
         CfaRule::RegisterAndOffset { register: X86_64::RBX, offset } => {
-            (Step::FromBx, words(*offset)?)
+            (Step::FromSpare, words(*offset)?)
         }
         CfaRule::RegisterAndOffset { .. } => return None,
         CfaRule::Expression(expression) => {
@@ -49,7 +46,7 @@ fn rule(row: &UnwindTableRow<usize>, section: &[u8]) -> Option<Rule> {
     let saved_bp = match row.register(X86_64::RBP) {
         None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => 0,
         Some(RegisterRule::Offset(offset)) => words(offset.checked_neg()?)?,
-        Some(RegisterRule::Expression(_)) if step == Step::SavedBelowBp => 0,
+        Some(RegisterRule::Expression(_)) if step == Step::SavedBelowFp => 0,
         _ => return None,
     };
     let saved_bx = match row.register(X86_64::RBX) {
@@ -57,11 +54,7 @@ fn rule(row: &UnwindTableRow<usize>, section: &[u8]) -> Option<Rule> {
         Some(RegisterRule::Offset(offset)) => offset.checked_neg().and_then(words),
         _ => None,
     };
-    Some(Rule::new(step, distance, saved_bp).with_saved_bx(saved_bx.unwrap_or(Rule::BX_LOST)))
-}
-
-fn words(bytes: i64) -> Option<u32> {
-    u32::try_from(bytes / 8).ok().filter(|_| bytes % 8 == 0)
+    Some(Rule::new(step, distance, saved_bp).with_saved_spare(saved_bx.unwrap_or(Rule::SPARE_LOST)))
 }
 
 /// Recognises the few expressions that linkers, compilers and cryptographic libraries write.
@@ -80,7 +73,7 @@ fn expression_step(code: &[u8]) -> Option<(Step, u32)> {
     let base = code.read_u8().ok()?;
     let offset = code.read_sleb128().ok()?;
     match (base, code.slice()) {
-        (RBP, [DEREF]) => Some((Step::SavedBelowBp, words(offset.checked_neg()?)?)),
+        (RBP, [DEREF]) => Some((Step::SavedBelowFp, words(offset.checked_neg()?)?)),
         (RSP, [DEREF, ADD, 8]) => Some((Step::SavedAboveSp, words(offset)?)),
         (RSP, &[RIP, 0, FIFTEEN, AND, pushed_at, AT_LEAST, ..]) if offset == 8 => {
             Some((Step::Plt, pushed_at.checked_sub(LITERAL)?.into()))

@@ -42,7 +42,9 @@ impl Interpreter {
             .flat_map(|it| chain(word(it, Fact::Threads), Fact::NextThread))
             .take(python::MAX_THREADS as usize);
         let mut next = threads
-            .filter(|&it| word(it, Fact::ThreadId) == thread_pointer)
+            .filter(|&it| {
+                thread_pointer.wrapping_sub(word(it, Fact::ThreadId)) < python::THREAD_RECORD_BYTES
+            })
             .map(|it| word(it, Fact::Frame))
             .map(|it| if layout[Fact::InnerFrame] < 0 { it } else { word(it, Fact::InnerFrame) })
             .find(|&it| it != 0);

@@ -10,22 +10,27 @@ use object::elf;
 use rtap_ir::RegisterSet;
 use rtap_ir::x86_64::{FLAGS, X86_64};
 
-use super::ElfConventions;
+use super::{ElfConventions, Stubs, ThreadLayout};
 use crate::{Condition, Destination, Flow, Instruction, ResultUse};
 
 pub(super) static CONVENTIONS: ElfConventions = ElfConventions {
     architecture: &X86_64,
     machine: elf::EM_X86_64,
     name: "x86-64",
+    frame_vendor: gimli::Vendor::Default,
     absolute_relocation_size,
-    stub_size,
-    stub_slots,
+    stubs,
     decode,
+    context_bytes: 0,
     result_use,
     changed_by,
+    is_frameless: |_| false,
     seeming_jumps,
+    is_marker: |_| false,
+    thread_layout: ThreadLayout::BelowPointer,
     thread_offset_relocation: elf::R_X86_64_TPOFF64,
     thread_module_relocation: elf::R_X86_64_DTPMOD64,
+    thread_descriptor_relocation: elf::R_X86_64_TLSDESC,
 };
 
 fn absolute_relocation_size(kind: u32) -> Option<usize> {
@@ -37,8 +42,13 @@ fn absolute_relocation_size(kind: u32) -> Option<usize> {
 }
 
 /// Not every linker declares the size, and only the stubs of `.plt.got` may be short.
-fn stub_size(declared: u64) -> usize {
-    if declared == 8 { 8 } else { 16 }
+fn stubs(code: &[u8], address: u64, declared_size: u64) -> Stubs {
+    let size = if declared_size == 8 { 8 } else { 16 };
+    let stub = |(nth, code): (u64, &[u8])| {
+        let start = address.wrapping_add(nth * size);
+        (start..start.saturating_add(size), stub_slots(code, start))
+    };
+    (0..).zip(code.chunks(size as usize)).map(stub).collect()
 }
 
 /// Each linker puts other instructions before the jump, so it is looked for at every byte.
@@ -68,6 +78,7 @@ fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
             flow: flow(it, &all[nth.saturating_sub(6)..nth]),
             takes_probe: takes_probe(it, &code[it.ip().wrapping_sub(address) as usize..]),
             is_invisible: is_invisible(it),
+            restarts_in_go: false,
             is_emulated: is_emulated(it),
             is_plain: is_plain(it),
             refers_to: match it.mnemonic() {
@@ -84,6 +95,7 @@ fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
             loads_stack_pointer: sets
                 && it.op0_register() == Register::RSP
                 && it.memory_base() != Register::RSP,
+            uses_return_address: false,
         }
     };
     all.iter().enumerate().map(describe).collect()
@@ -111,7 +123,7 @@ fn flow(it: &iced_x86::Instruction, before: &[iced_x86::Instruction]) -> Flow {
         // The conditions are in the order of their encodings, after one for none.
         FlowControl::ConditionalBranch => {
             let condition =
-                (it.condition_code() as u8).checked_sub(1).map_or(Condition::ALWAYS, Condition);
+                (it.condition_code() as u32).checked_sub(1).map_or(Condition::ALWAYS, Condition);
             Flow::Jump(Destination::Direct(it.near_branch_target()), condition)
         }
         FlowControl::IndirectBranch if is_switch(it, before) => {

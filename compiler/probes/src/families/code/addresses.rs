@@ -16,9 +16,13 @@ impl CodeSearch<'_> {
         let (point, subject) = (self.point, self.point.subject());
         let (address, dwarf) = (self.address(), self.dwarf_for("an address")?);
         let is_statement = subject == "statement";
-        let around = self.symbols.function_around(address).map_or(address, |symbol| symbol.address);
+        let around = self.symbols.function_around(address);
         let inlined = is_statement || point.wants_inlined();
-        let function = dwarf.function_at(if inlined { address } else { around }, inlined);
+        let within = around.filter(|_| !inlined).map_or(address, |symbol| symbol.address);
+        let function = match (dwarf.function_at(within, inlined), around) {
+            (Ok(None), Some(symbol)) if !is_statement => dwarf.function_of(&symbol),
+            (found, _) => found,
+        };
         let Some(Instance { declaration, position, .. }) = self.checked(function)? else {
             return Ok(());
         };

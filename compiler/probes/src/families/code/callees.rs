@@ -136,10 +136,8 @@ impl CodeSearch<'_> {
         let Some(symbol) = symbol.filter(|it| !it.is_fragment() && !code.is_thunk(it.name)) else {
             return Ok(None);
         };
-        let instance =
-            self.dwarf.as_ref().ok().map(|dwarf| dwarf.function_at(symbol.address, false));
-        let instance = self.checked(instance.transpose())?.flatten();
-        Ok(Some(match instance.filter(|it| it.position.address == symbol.address) {
+        let instance = self.dwarf.as_ref().ok().map(|dwarf| dwarf.function_of(&symbol));
+        Ok(Some(match self.checked(instance.transpose())?.flatten() {
             Some(it) => {
                 let text = self.spell("function", &it.declaration, it.declaration.line, "");
                 self.hit(&it.declaration, text, it.position)

@@ -318,6 +318,7 @@ impl<'a> CodeSearch<'a> {
         let own = self.symbols.at(address).find(|s| s.code && s.source_name() == &**name);
         let symbol = own.or_else(|| self.symbols.function_around(address));
         let is_entry = position.is_entry();
+        let address = symbol.filter(|it| position.is_entry_of(it)).map_or(address, |it| it.address);
         let linkage_name = declaration.linkage_name.clone();
         Hit {
             function: name.clone(),
@@ -459,11 +460,10 @@ impl<'a> CodeSearch<'a> {
                 continue;
             }
             let dwarf = self.dwarf.as_ref().ok().filter(|_| name.exact().is_some());
-            let function = dwarf.map(|dwarf| dwarf.function_at(symbol.address, false)).transpose();
+            let function = dwarf.map(|dwarf| dwarf.function_of(&symbol)).transpose();
             let position = self.checked(function)?.flatten().map(|instance| instance.position);
             let text =
                 format!("{}.{}({}){}", self.prefix, point.subject(), quoted(shown), point.suffix());
-            let position = position.filter(|position| position.address == symbol.address);
             visit(Hit { position, ..Hit::of_symbol(symbol, shown.into(), text.into()) });
         }
         Ok(())

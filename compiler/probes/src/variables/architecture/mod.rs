@@ -1,5 +1,8 @@
 //! Where calls and USDT marks keep their arguments, with a module for each architecture.
 
+mod arm64;
+mod go;
+mod marks;
 mod x86_64;
 
 use rtap_ir::{Architecture, InstructionSet};
@@ -19,12 +22,20 @@ pub(super) struct ArgumentConventions {
     pub parameters: fn(&[&Type], &Type, Language) -> Vec<Placed>,
     /// The place of the result once a function has returned.
     pub result: fn(&Type, Language) -> Placed,
-    /// The type and the place of each argument of a mark, given the assembler operands in its note.
-    pub mark_arguments: fn(&str, SymbolAddress) -> Vec<(Type, Placed)>,
+    /// The place that an assembler operand names.
+    operand: fn(&str, SymbolAddress) -> Placed,
+}
+
+impl ArgumentConventions {
+    /// The type and the place of each argument of a mark, given the text in its note.
+    pub fn mark_arguments(&self, text: &str, symbol: SymbolAddress) -> Vec<(Type, Placed)> {
+        marks::arguments(text, self.operand, symbol)
+    }
 }
 
 pub(super) fn conventions(architecture: &Architecture) -> &'static ArgumentConventions {
     match architecture.instruction_set {
         InstructionSet::X86_64 => &x86_64::CONVENTIONS,
+        InstructionSet::Arm64 => &arm64::CONVENTIONS,
     }
 }

@@ -1,11 +1,11 @@
 //! Where the System V calling convention puts arguments and results. It says where a parameter is when
 //! there is only BTF, and at the start of an unoptimised function, whose DWARF holds only later.
 
-use rtap_ir::Register;
 use rtap_ir::x86_64::{AX, BX, CX, DI, R8, R9, R10, R11, SI, X86_64};
 use rtap_target::dwarf::{Language, Unavailable};
 use rtap_target::{Shape, Type};
 
+use super::super::go::in_go_registers;
 use crate::Expr;
 use crate::variables::place::ObjectPlace;
 
@@ -106,35 +106,6 @@ pub(super) fn parameters(
         });
     }
     places
-}
-
-/// Go gives each number and pointer in a value a register of its own. `None` if it goes on the stack.
-fn in_go_registers(
-    ty: &Type,
-    registers: &mut &[Register],
-    depth: u32,
-) -> Option<Result<ObjectPlace, Unavailable>> {
-    Some(match ty.bare().ok().filter(|_| depth < 8)? {
-        (_, Shape::Integer { .. } | Shape::Pointer(_) | Shape::Function) => {
-            Ok(ObjectPlace::Value(Expr::Register(*registers.split_off_first()?)))
-        }
-        (_, Shape::Float { .. }) => Err(Unavailable::VectorRegister),
-        (_, Shape::Array { element, length: Some(1) }) => {
-            in_go_registers(&element, registers, depth + 1)?
-        }
-        (record, Shape::Record { size: Some(size), .. }) => {
-            let members = record.members().ok().filter(|members| members.len() <= 16)?;
-            let ends = members.iter().skip(1).map(|it| it.bit_offset).chain([size.checked_mul(8)?]);
-            let pieces = members.iter().zip(ends).map(|(it, end)| {
-                Some((
-                    end.checked_sub(it.bit_offset)?,
-                    in_go_registers(&it.ty, registers, depth + 1)?,
-                ))
-            });
-            Ok(ObjectPlace::Pieces(pieces.collect::<Option<_>>()?))
-        }
-        _ => return None,
-    })
 }
 
 pub(super) fn result(ty: &Type, language: Language) -> Result<ObjectPlace, Unavailable> {

@@ -8,5 +8,5 @@ use super::ArgumentConventions;
 pub(super) const CONVENTIONS: ArgumentConventions = ArgumentConventions {
     parameters: calls::parameters,
     result: calls::result,
-    mark_arguments: operands::arguments,
+    operand: operands::operand,
 };

@@ -2,38 +2,20 @@
 
 use rtap_ir::BinaryOp;
 use rtap_ir::x86_64::X86_64;
-use rtap_target::Type;
 use rtap_target::dwarf::Unavailable;
 
+use super::super::marks::{number, sum};
+use super::super::{Placed, SymbolAddress};
 use crate::Expr;
 use crate::variables::place::ObjectPlace;
 
-/// The type and the place of each argument. `symbol` gives the address of a name.
-pub(super) fn arguments(
-    text: &str,
-    symbol: &dyn Fn(&str) -> Option<Expr>,
-) -> Vec<(Type, Result<ObjectPlace, Unavailable>)> {
-    let argument = |text: &str| {
-        let (size, operand) = text.split_once('@').unwrap_or(("-8", text));
-        let size: i8 = size.trim_end_matches('f').parse().unwrap_or(-8);
-        let names = [(1, "char"), (2, "short"), (4, "int")];
-        let name =
-            names.iter().find(|name| name.0 == size.unsigned_abs()).map_or("long", |name| name.1);
-        let name = if size < 0 { name.to_owned() } else { format!("unsigned {name}") };
-        let why = if operand.contains("%xmm") {
-            Unavailable::VectorRegister
-        } else {
-            Unavailable::TooComplex
-        };
-        (
-            Type::integer(&name, size.unsigned_abs().into(), size < 0),
-            place(operand, symbol).ok_or(why),
-        )
-    };
-    text.split_whitespace().map(argument).collect()
+pub(super) fn operand(text: &str, symbol: SymbolAddress) -> Placed {
+    let why =
+        if text.contains("%xmm") { Unavailable::VectorRegister } else { Unavailable::TooComplex };
+    place(text, symbol).ok_or(why)
 }
 
-fn place(operand: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<ObjectPlace> {
+fn place(operand: &str, symbol: SymbolAddress) -> Option<ObjectPlace> {
     if let Some(immediate) = operand.strip_prefix('$') {
         return sum(immediate, symbol).map(ObjectPlace::Value);
     }
@@ -52,29 +34,6 @@ fn place(operand: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<ObjectP
         address = address.binary(BinaryOp::Add, register(index)?.with(BinaryOp::Mul, scale));
     }
     Some(ObjectPlace::Memory(address))
-}
-
-fn number(text: &str) -> Option<i64> {
-    let unsigned = match text.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16),
-        None => text.parse(),
-    };
-    unsigned.ok().map(|number| number as i64)
-}
-
-/// Numbers and symbols, joined by `+` and `-`.
-fn sum(text: &str, symbol: &dyn Fn(&str) -> Option<Expr>) -> Option<Expr> {
-    const MOST_TERMS: usize = 4;
-    let spaced = text.replace('-', "+-");
-    let terms: Vec<_> = spaced.split('+').filter(|term| !term.is_empty()).collect();
-    if terms.len() > MOST_TERMS {
-        return None;
-    }
-    terms.into_iter().try_fold(Expr::Const(0), |total, term| {
-        let (op, term) =
-            term.strip_prefix('-').map_or((BinaryOp::Add, term), |rest| (BinaryOp::Sub, rest));
-        Some(total.binary(op, number(term).map(Expr::Const).or_else(|| symbol(term))?))
-    })
 }
 
 /// The argument's own size cuts a register down, so only the high bytes need care.
@@ -103,10 +62,11 @@ mod tests {
 
     use super::*;
     use crate::Space;
+    use crate::variables::architecture::marks::arguments;
 
     fn read(text: &str) -> Option<Expr> {
         let symbol = |name: &str| (name == "total").then_some(Expr::Const(0x4000));
-        let (_, place) = arguments(text, &symbol).pop()?;
+        let (_, place) = arguments(text, operand, &symbol).pop()?;
         place.ok()?.read(Space::User, 0, 64, false).ok()
     }
 

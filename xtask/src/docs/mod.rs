@@ -1,12 +1,14 @@
 //! Writes the tapset reference from the stdlib's doc comments.
 
+mod figures;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use rtap_stdlib::{Entry, Kind};
+use rtap_stdlib::{Entry, Index, Kind};
 
 use crate::cargo::workspace_root;
 
@@ -75,7 +77,9 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let docs = workspace_root()?.join("docs");
+    let repository = workspace_root()?;
+    figures::check(&repository)?;
+    let docs = repository.join("docs");
     let pages = reference()?;
     let mut stale: Vec<String> = Vec::new();
     for (name, text) in &pages {
@@ -108,7 +112,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 /// The text of each file, by its path under `docs/`.
 fn reference() -> Result<BTreeMap<String, String>> {
     let (calls, entries): (Vec<_>, Vec<_>) =
-        rtap_stdlib::entries().into_iter().partition(|entry| page_of(entry) == "calls");
+        Index::of("x86_64").entries().into_iter().partition(|entry| page_of(entry) == "calls");
     for entry in &entries {
         let listed = PAGES.iter().any(|(page, _)| *page == page_of(entry));
         ensure!(listed, "{} belongs to no page: add one to {}", entry.tapset.name, file!());
@@ -193,6 +197,23 @@ fn call_table(calls: &[Entry], out: &mut String) -> Result<()> {
         let variables: Vec<_> = variables.map(|variable| format!("`{variable}`")).collect();
         writeln!(out, "| {mark}`{name}`{mark} | `{prototype}` | {} |", variables.join(" "))?;
     }
-    writeln!(out, "\nThese exist for old scripts and never fire, as x86-64 has no such call:")?;
-    Ok(writeln!(out, "{}.", absent.join(", "))?)
+    writeln!(
+        out,
+        "\nThese exist for old scripts and never fire, as no 64-bit machine has such a call:"
+    )?;
+    writeln!(out, "{}.", absent.join(", "))?;
+    let never_fires = |call: &Entry| call.lines().any(|line| line.starts_with("Never fires"));
+    let older = calls.iter().filter(|call| {
+        !never_fires(call) && Index::of("arm64").documentation(call.name).all(|it| never_fires(&it))
+    });
+    let older = older
+        .filter_map(|call| call.name.strip_prefix("syscall."))
+        .filter(|name| !name.ends_with(".return"));
+    let mut older: Vec<_> = older.map(|name| format!("`{name}`")).collect();
+    older.dedup();
+    writeln!(
+        out,
+        "\nOn arm64 these never fire either. Its programs make newer calls, such as `openat` for `open`:"
+    )?;
+    Ok(writeln!(out, "{}.", older.join(", "))?)
 }
