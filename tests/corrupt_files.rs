@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rtap_ir::{Constant, Span};
-use rtap_probes::{Expr, Needs, Resolver};
+use rtap_probes::{Computation, Needs, Resolver};
 use rtap_syntax::ast::{Component, Literal, ProbePoint};
 use rtap_target::{Btf, BtfKind, BtfTypes, Fixed, Machine};
 
@@ -74,7 +74,8 @@ fn explore(path: &Path) -> usize {
             _ = resolver.global(Some(&site), "total", None);
             if let Ok(record) = resolver.variable(&site, "r") {
                 let grid = resolver.member(record, "grid");
-                _ = grid.and_then(|grid| resolver.value(resolver.index(grid, Expr::Const(1))?));
+                _ = grid
+                    .and_then(|grid| resolver.value(resolver.index(grid, Computation::Const(1))?));
             }
         }
     }

@@ -5,9 +5,9 @@ use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
 
-use rtap_target::{Btf, BtfKind, BtfTypes, Fixed, Tag, Type};
+use rtap_target::{Btf, BtfKind, BtfTypes, DataType, Fixed, Tag};
 
-fn inspect(ty: &Type) {
+fn inspect(ty: &DataType) {
     let _ = black_box((ty.to_string(), ty.size(), ty.bare()));
     for member in ty.members().into_iter().flatten() {
         let _ = black_box((member.ty.to_string(), member.ty.size()));

@@ -5,7 +5,7 @@
 //! registers and memory. Aliases, grouping and the IR are not known here.
 
 mod calls;
-mod expr;
+mod computation;
 mod families;
 mod pattern;
 mod point;
@@ -21,7 +21,7 @@ use std::sync::Arc;
 use rtap_diagnostic::Diagnostic;
 use rtap_target::{Memo, Target};
 
-pub use expr::{Expr, Part, Space};
+pub use computation::{Computation, Space, TextPart};
 pub use site::{Guard, Occasion, Runs, Site};
 pub use variables::{Object, Reading, TypeRef};
 

@@ -5,25 +5,25 @@ use std::sync::Arc;
 use rtap_images::{Btf, BtfKind, BtfMember, Result};
 
 use crate::types::TypeOrigin;
-use crate::{Member, Parameter, Prototype, Shape, Tag, Type};
+use crate::{DataType, Member, Parameter, Prototype, Shape, Tag};
 
-/// BTF's records as [`Type`]s, which hold on to it.
+/// BTF's records as [`DataType`]s, which hold on to it.
 pub trait BtfTypes {
-    fn ty(&self, id: u32) -> Type;
+    fn ty(&self, id: u32) -> DataType;
     /// The types with this tag and name: a module's own, or else the kernel's.
-    fn named(&self, tag: Tag, name: &str) -> Vec<Type>;
+    fn named(&self, tag: Tag, name: &str) -> Vec<DataType>;
     /// The prototype of a function, or of a typedef of a pointer to one.
     fn prototype(&self, id: u32) -> Result<Prototype>;
     /// The type of a variable. BTF mostly has only the per-CPU ones.
-    fn variable(&self, name: &str) -> Option<Type>;
+    fn variable(&self, name: &str) -> Option<DataType>;
 }
 
 impl BtfTypes for Arc<Btf> {
-    fn ty(&self, id: u32) -> Type {
-        Type(TypeOrigin::Btf(self.owner(id).clone(), id))
+    fn ty(&self, id: u32) -> DataType {
+        DataType(TypeOrigin::Btf(self.owner(id).clone(), id))
     }
 
-    fn named(&self, tag: Tag, name: &str) -> Vec<Type> {
+    fn named(&self, tag: Tag, name: &str) -> Vec<DataType> {
         let kinds: &[BtfKind] = match tag {
             Tag::Struct | Tag::Class => &[BtfKind::Struct],
             Tag::Union => &[BtfKind::Union],
@@ -45,7 +45,7 @@ impl BtfTypes for Arc<Btf> {
         Ok(Prototype { parameters, result: self.ty(record.target()) })
     }
 
-    fn variable(&self, name: &str) -> Option<Type> {
+    fn variable(&self, name: &str) -> Option<DataType> {
         let id = *self.find(BtfKind::Variable, name).first()?;
         Some(self.ty(self.record(id).ok()?.target()))
     }

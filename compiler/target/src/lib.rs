@@ -37,7 +37,7 @@ pub use machine::Machine;
 pub use memo::Memo;
 pub use traceable::{Traceability, Traceable};
 pub use tracefs::Subsystems;
-pub use types::{Member, Parameter, Prototype, Shape, Tag, Type};
+pub use types::{DataType, Member, Parameter, Prototype, Shape, Tag};
 
 /// Code that has symbols and types of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -11,7 +11,7 @@ use crate::{Btf, Dwarf, POINTER_SIZE, Result, btf};
 pub(crate) const MOST_NESTING: usize = 64;
 
 #[derive(Clone)]
-pub struct Type(pub(crate) TypeOrigin);
+pub struct DataType(pub(crate) TypeOrigin);
 
 #[derive(Clone)]
 pub(crate) enum TypeOrigin {
@@ -33,9 +33,9 @@ pub enum Shape {
         name: String,
         size: u64,
     },
-    Pointer(Type),
+    Pointer(DataType),
     Array {
-        element: Type,
+        element: DataType,
         length: Option<u64>,
     },
     /// `size` is `None` if it is only declared.
@@ -51,12 +51,12 @@ pub enum Shape {
     },
     Typedef {
         name: String,
-        ty: Type,
+        ty: DataType,
     },
     /// `qualifier` is empty for one that C does not spell.
     Qualified {
         qualifier: &'static str,
-        ty: Type,
+        ty: DataType,
     },
     Function,
 }
@@ -76,7 +76,7 @@ pub enum Tag {
 pub struct Member {
     /// Empty for an anonymous member or a base class.
     pub name: String,
-    pub ty: Type,
+    pub ty: DataType,
     pub bit_offset: u64,
     /// The width, if it is a bitfield.
     pub bits: Option<u32>,
@@ -85,27 +85,27 @@ pub struct Member {
 #[derive(Clone, Debug)]
 pub struct Parameter {
     pub name: String,
-    pub ty: Type,
+    pub ty: DataType,
 }
 
 #[derive(Clone, Debug)]
 pub struct Prototype {
     pub parameters: Vec<Parameter>,
-    pub result: Type,
+    pub result: DataType,
 }
 
-impl From<Shape> for Type {
-    fn from(shape: Shape) -> Type {
-        Type(TypeOrigin::Made(Arc::new(shape)))
+impl From<Shape> for DataType {
+    fn from(shape: Shape) -> DataType {
+        DataType(TypeOrigin::Made(Arc::new(shape)))
     }
 }
 
-impl Type {
-    pub fn integer(name: &str, size: u64, signed: bool) -> Type {
+impl DataType {
+    pub fn integer(name: &str, size: u64, signed: bool) -> DataType {
         Shape::Integer { name: name.to_owned(), size, signed }.into()
     }
 
-    pub fn pointer(self) -> Type {
+    pub fn pointer(self) -> DataType {
         Shape::Pointer(self).into()
     }
 
@@ -115,7 +115,7 @@ impl Type {
 
     /// Whether it is a number whose highest byte comes first.
     pub fn is_big_endian(&self) -> bool {
-        matches!(self.bare(), Ok((Type(TypeOrigin::Dwarf(dwarf, die)), _)) if dwarf.is_big_endian(die))
+        matches!(self.bare(), Ok((DataType(TypeOrigin::Dwarf(dwarf, die)), _)) if dwarf.is_big_endian(die))
     }
 
     pub fn shape(&self) -> Result<Shape> {
@@ -127,7 +127,7 @@ impl Type {
     }
 
     /// The type under any typedefs and qualifiers, and its shape.
-    pub fn bare(&self) -> Result<(Type, Shape)> {
+    pub fn bare(&self) -> Result<(DataType, Shape)> {
         let mut ty = self.clone();
         for _ in 0..MOST_NESTING {
             match ty.shape()? {
@@ -212,20 +212,20 @@ impl Tag {
     }
 }
 
-impl fmt::Display for Type {
+impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.spell(0))
     }
 }
 
-impl fmt::Debug for Type {
+impl fmt::Debug for DataType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl PartialEq for Type {
-    fn eq(&self, other: &Type) -> bool {
+impl PartialEq for DataType {
+    fn eq(&self, other: &DataType) -> bool {
         match (&self.0, &other.0) {
             (TypeOrigin::Btf(a, i), TypeOrigin::Btf(b, j)) => Arc::ptr_eq(a, b) && i == j,
             (TypeOrigin::Dwarf(a, i), TypeOrigin::Dwarf(b, j)) => Arc::ptr_eq(a, b) && i == j,
@@ -235,9 +235,9 @@ impl PartialEq for Type {
     }
 }
 
-impl Eq for Type {}
+impl Eq for DataType {}
 
-impl Hash for Type {
+impl Hash for DataType {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
             TypeOrigin::Btf(_, id) => id.hash(state),

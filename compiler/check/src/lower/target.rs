@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rtap_ir::builder::{STRING, constant_op, intern};
 use rtap_ir::format::{Format, Piece};
 use rtap_ir::{BinaryOp, Constant, Exchange, Intrinsic, Op, Span, Trigger, Type, Value};
-use rtap_probes::{Part, Reading, Runs, Space};
+use rtap_probes::{Computation, Reading, Runs, Space, TextPart};
 use rtap_syntax::ast::{Expr, ExprKind, Name, Pretty, Root, Target, TypeName};
 use rtap_syntax::{Diagnostic, Severity};
 
@@ -172,24 +172,23 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    fn compute(&mut self, expr: &rtap_probes::Expr, supplied: &[Value], span: Span) -> Value {
-        use rtap_probes::Expr;
+    fn compute(&mut self, expr: &Computation, supplied: &[Value], span: Span) -> Value {
         match expr {
-            Expr::Const(value) => self.build().long(*value),
-            Expr::Operand(nth) => supplied[*nth as usize],
-            Expr::Register(register) => {
+            Computation::Const(value) => self.build().long(*value),
+            Computation::Operand(nth) => supplied[*nth as usize],
+            Computation::Register(register) => {
                 self.build().fixed(Intrinsic::Register, register.offset())[0]
             }
-            Expr::SyscallRegister(register) => {
+            Computation::SyscallRegister(register) => {
                 self.build().fixed(Intrinsic::SyscallRegister, register.offset())[0]
             }
-            Expr::CurrentTask => self.build().ask(Intrinsic::CurrentTask, &[]),
-            Expr::Argument(nth) => self.build().fixed(Intrinsic::Argument, (*nth).into())[0],
-            Expr::Symbol(address) => {
+            Computation::CurrentTask => self.build().ask(Intrinsic::CurrentTask, &[]),
+            Computation::Argument(nth) => self.build().fixed(Intrinsic::Argument, (*nth).into())[0],
+            Computation::Symbol(address) => {
                 let symbol = intern(&mut self.module.symbols, address.clone());
                 self.build().value(Op::Symbol(symbol), &[], Type::Long)
             }
-            Expr::SiteAddress
+            Computation::SiteAddress
                 if self.body.site.as_ref().is_some_and(rtap_probes::Site::returns) =>
             {
                 let saved = self.on_entry(span, |this| {
@@ -198,14 +197,16 @@ impl Lowerer<'_, '_> {
                 });
                 saved.value
             }
-            Expr::SiteAddress => {
-                self.compute(&Expr::Register(self.module.architecture.program_counter), &[], span)
-            }
-            Expr::Read { space, size, address } => {
+            Computation::SiteAddress => self.compute(
+                &Computation::Register(self.module.architecture.program_counter),
+                &[],
+                span,
+            ),
+            Computation::Read { space, size, address } => {
                 let address = self.compute(address, supplied, span);
                 self.read_memory(*space, address, (*size).into())
             }
-            Expr::Binary(op, left, right) => {
+            Computation::Binary(op, left, right) => {
                 let (left, right) =
                     (self.compute(left, supplied, span), self.compute(right, supplied, span));
                 self.build().binary(*op, left, right)
@@ -223,22 +224,22 @@ impl Lowerer<'_, '_> {
     }
 
     /// The text of a piece of a printed variable. One that cannot be read says so, and is no error.
-    fn part(&mut self, part: &Part, supplied: &[Value], span: Span) -> Typed {
+    fn part(&mut self, part: &TextPart, supplied: &[Value], span: Span) -> Typed {
         let unreadable = |text: &str| Constant::String(text.as_bytes().into());
         match part {
-            Part::Literal(text) => self.literal(text.as_bytes(), span),
-            Part::Number(conversion, expr) => self.attempt(unreadable("ERROR"), span, |this| {
+            TextPart::Literal(text) => self.literal(text.as_bytes(), span),
+            TextPart::Number(conversion, expr) => self.attempt(unreadable("ERROR"), span, |this| {
                 let (number, format) = (
                     this.compute(expr, supplied, span),
                     Format { pieces: vec![Piece::Conversion(*conversion)] },
                 );
                 this.build().value(Op::Format(Arc::new(format)), &[number], STRING)
             }),
-            Part::Name(expr, names) => self.attempt(unreadable("ERROR"), span, |this| {
+            TextPart::Name(expr, names) => self.attempt(unreadable("ERROR"), span, |this| {
                 let number = this.compute(expr, supplied, span);
                 this.enumerator_name(number, names, span).value
             }),
-            Part::String(space, expr, most) => {
+            TextPart::String(space, expr, most) => {
                 self.attempt(unreadable("<unknown>"), span, |this| {
                     let args =
                         [this.compute(expr, supplied, span), this.compute(most, supplied, span)];

@@ -1,7 +1,7 @@
 //! Asks the resolver what a target expression, such as `$file->f_pos`, means at a site.
 
 use rtap_ir::abi::ProbeKind;
-use rtap_probes::{Part, Reading, Resolver, Site, TypeRef};
+use rtap_probes::{Reading, Resolver, Site, TextPart, TypeRef};
 use rtap_stdlib::Index;
 use rtap_syntax::Diagnostic;
 use rtap_syntax::ast::{Access, Expr, ExprKind, Name, Pretty, Root, Target};
@@ -9,7 +9,7 @@ use rtap_syntax::ast::{Access, Expr, ExprKind, Name, Pretty, Root, Target};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
     Number(Reading),
-    Text(Vec<Part>),
+    Text(Vec<TextPart>),
 }
 
 /// Whether the expression means what it was when the function was entered.
@@ -92,10 +92,12 @@ pub fn resolve_target(
         object = match access {
             Access::Member(name) => resolver.member(object, &name.text)?,
             Access::Index(Expr { kind: ExprKind::Long(index), .. }) => {
-                resolver.index(object, rtap_probes::Expr::Const(*index))?
+                resolver.index(object, rtap_probes::Computation::Const(*index))?
             }
-            Access::Index(_) => resolver
-                .index(object, rtap_probes::Expr::Operand(varying.next().unwrap_or_default()))?,
+            Access::Index(_) => resolver.index(
+                object,
+                rtap_probes::Computation::Operand(varying.next().unwrap_or_default()),
+            )?,
         };
     }
     match deep {

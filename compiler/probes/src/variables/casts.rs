@@ -1,7 +1,7 @@
 //! `@cast`: finds a type by its name, in the kernel, a module or a program.
 
 use rtap_diagnostic::Diagnostic;
-use rtap_target::{BtfKind, BtfTypes, Image, Presence, Shape, Tag, Type};
+use rtap_target::{BtfKind, BtfTypes, DataType, Image, Presence, Shape, Tag};
 
 use super::declaration::CTypeName;
 use super::{Object, Resolved, TypeRef, because, space_of};
@@ -150,7 +150,7 @@ impl Resolver<'_> {
         space: Space,
         written: &CTypeName,
         member: Option<&str>,
-    ) -> Resolved<Option<Type>> {
+    ) -> Resolved<Option<DataType>> {
         // The kernel has renamed the types of its interface that the C library also has.
         let renamed = space == Space::User && space_of(image) == Space::Kernel;
         let prefixes: &[&str] = if renamed { &["", "__kernel_", "__kernel_old_"] } else { &[""] };
@@ -166,7 +166,12 @@ impl Resolver<'_> {
     }
 
     /// Two files of the kernel may each have a struct of one name.
-    fn among_namesakes(&self, image: &Image, first: Type, member: Option<&str>) -> Resolved<Type> {
+    fn among_namesakes(
+        &self,
+        image: &Image,
+        first: DataType,
+        member: Option<&str>,
+    ) -> Resolved<DataType> {
         let (Shape::Record { tag, name, .. }, Ok(btf), Some(member)) =
             (first.shape()?, self.target.btf(image), member)
         else {
@@ -192,7 +197,7 @@ impl Resolver<'_> {
         image: &Image,
         tag: Option<Tag>,
         name: &str,
-    ) -> Resolved<Option<Type>> {
+    ) -> Resolved<Option<DataType>> {
         self.known.types.get(&(image.clone(), tag, name.to_owned()), || {
             let any = [Tag::Struct, Tag::Union, Tag::Plain, Tag::Enum];
             let mut tags =

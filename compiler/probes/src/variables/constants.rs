@@ -8,14 +8,14 @@ use super::object::ObjectKind;
 use super::place::ObjectPlace;
 use super::{Object, Resolved, TypeRef, space_of};
 use crate::site::VariableSource;
-use crate::{Expr, Part, Resolver, Site};
+use crate::{Computation, Resolver, Site, TextPart};
 
 impl Resolver<'_> {
     /// A number as an object.
     pub fn number(&self, value: i64) -> Object {
-        let ty = rtap_target::Type::integer("long", 8, true);
+        let ty = rtap_target::DataType::integer("long", 8, true);
         let ty = TypeRef { ty, image: Image::Kernel, space: space_of(&Image::Kernel) };
-        Object::new(ty, ObjectPlace::Value(Expr::Const(value)))
+        Object::new(ty, ObjectPlace::Value(Computation::Const(value)))
     }
 
     /// The value of an enumerator: as the site's function sees it, or else in its image or the kernel.
@@ -86,7 +86,7 @@ impl Resolver<'_> {
     }
 
     /// `@enumname`, of an object or of the number that is cast to its type.
-    pub fn enumerator_name(&self, object: Object) -> Result<Part, Diagnostic> {
+    pub fn enumerator_name(&self, object: Object) -> Result<TextPart, Diagnostic> {
         let object = match (object.kind, object.shape()?) {
             (ObjectKind::Cast, Shape::Pointer(ty)) => {
                 Object { ty: TypeRef { ty, ..object.ty }, ..object }
@@ -99,11 +99,11 @@ impl Resolver<'_> {
         };
         let names = object.ty.ty.bare()?.0.enumerators()?;
         if object.kind == ObjectKind::Cast {
-            return Ok(Part::Name(Expr::Operand(0), names.into()));
+            return Ok(TextPart::Name(Computation::Operand(0), names.into()));
         }
         // Older BTF does not say that an enumeration is signed.
         let signed = signed || names.iter().any(|&(_, value)| value < 0);
-        Ok(Part::Name(object.read(size, signed)?, names.into()))
+        Ok(TextPart::Name(object.read(size, signed)?, names.into()))
     }
 }
 

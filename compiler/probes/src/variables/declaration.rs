@@ -1,6 +1,6 @@
 //! C types as text: the type of a `@cast`, and the parameters of a system call.
 
-use rtap_target::{Shape, Tag, Type};
+use rtap_target::{DataType, Shape, Tag};
 
 /// Such as `const struct iovec *`.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl CTypeName {
     }
 
     /// The type before any `*`, if it is one that every 64-bit program of an architecture agrees on.
-    pub fn built_in(&self, architecture: &rtap_ir::Architecture) -> Option<Type> {
+    pub fn built_in(&self, architecture: &rtap_ir::Architecture) -> Option<DataType> {
         let words: Vec<&str> = self.name.split(' ').collect();
         let has = |word| words.contains(&word);
         let is_keyword = |word: &&str| {
@@ -49,10 +49,10 @@ impl CTypeName {
             "s64" | "int64_t" | "ssize_t" | "off_t" | "loff_t" | "intptr_t" => (8, true),
             _ => return None,
         };
-        Some(Type::integer(&self.name, size, signed))
+        Some(DataType::integer(&self.name, size, signed))
     }
 
-    pub fn around(&self, base: Type) -> Type {
+    pub fn around(&self, base: DataType) -> DataType {
         (0..self.pointers.min(super::object::MOST_NESTING)).fold(base, |ty, _| ty.pointer())
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::Event;
 use rtap_target::dwarf::{Convention, Language, Position, Scope, Unavailable, Variable};
-use rtap_target::{BtfKind, BtfTypes, Dwarf, Image, Mark, Prototype, Shape, Type};
+use rtap_target::{BtfKind, BtfTypes, DataType, Dwarf, Image, Mark, Prototype, Shape};
 
 use super::architecture::conventions;
 use super::place::{Loader, ObjectPlace};
 use super::{Resolved, declaration, space_of};
 use crate::site::{ProbedCode, Tracepoint, VariableSource};
-use crate::{Expr, Resolver, Runs, Site, Space};
+use crate::{Computation, Resolver, Runs, Site, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -26,7 +26,7 @@ pub(super) enum Role {
 pub(super) struct FrameSlot {
     pub name: String,
     pub role: Role,
-    pub ty: Type,
+    pub ty: DataType,
     pub place: Result<ObjectPlace, Unavailable>,
     /// Its DWARF, if that may place it at other lines.
     pub variable: Option<Variable>,
@@ -51,11 +51,16 @@ pub(super) enum Completeness {
 pub(super) type FrameKey = (Image, Position, bool);
 
 impl FrameSlot {
-    fn new(name: &str, role: Role, ty: Type, place: Result<ObjectPlace, Unavailable>) -> FrameSlot {
+    fn new(
+        name: &str,
+        role: Role,
+        ty: DataType,
+        place: Result<ObjectPlace, Unavailable>,
+    ) -> FrameSlot {
         FrameSlot { name: name.to_owned(), role, ty, place, variable: None }
     }
 
-    fn result(ty: &Type, place: Result<ObjectPlace, Unavailable>) -> Option<FrameSlot> {
+    fn result(ty: &DataType, place: Result<ObjectPlace, Unavailable>) -> Option<FrameSlot> {
         let is_void = matches!(ty.bare(), Ok((_, Shape::Void)));
         (!is_void).then(|| FrameSlot::new("return", Role::Result, ty.clone(), place))
     }
@@ -249,11 +254,12 @@ impl Resolver<'_> {
 
     fn syscall_frame(&self, signature: Option<&str>, returns: bool) -> VariableFrame {
         let architecture = self.target.architecture();
-        let long = Type::integer("long", 8, true);
-        let register = |register| Ok(ObjectPlace::Value(Expr::SyscallRegister(register)));
+        let long = DataType::integer("long", 8, true);
+        let register = |register| Ok(ObjectPlace::Value(Computation::SyscallRegister(register)));
         let mut slots = Vec::new();
         slots.extend(
-            FrameSlot::result(&long, Ok(ObjectPlace::Value(Expr::Argument(1)))).filter(|_| returns),
+            FrameSlot::result(&long, Ok(ObjectPlace::Value(Computation::Argument(1))))
+                .filter(|_| returns),
         );
         let declared = signature.into_iter().flat_map(declaration::parameters);
         for ((name, written), passed_in) in declared.zip(architecture.syscall_arguments) {
@@ -272,7 +278,7 @@ impl Resolver<'_> {
         let number = if returns {
             register(architecture.syscall_number)
         } else {
-            Ok(ObjectPlace::Value(Expr::Argument(1)))
+            Ok(ObjectPlace::Value(Computation::Argument(1)))
         };
         slots.push(FrameSlot::new("syscall", role, long.clone(), number.clone()));
         slots.push(FrameSlot::new("id", Role::Synonym, long.clone(), number));
@@ -302,12 +308,12 @@ impl Resolver<'_> {
 }
 
 /// The places that fentry and fexit give to values of these types: words in a row.
-fn argument_words<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<ObjectPlace> {
+fn argument_words<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Vec<ObjectPlace> {
     let mut next = 0;
-    let place = |ty: &Type| {
+    let place = |ty: &DataType| {
         let first = next;
         next += if ty.size().is_ok_and(|size| size > Some(8)) { 2 } else { 1 };
-        ObjectPlace::words((first..next).map(Expr::Argument))
+        ObjectPlace::words((first..next).map(Computation::Argument))
     };
     types.into_iter().map(place).collect()
 }
@@ -336,7 +342,7 @@ fn tracepoint_frame(Tracepoint { btf, id, name, .. }: &Tracepoint) -> Resolved<V
                 name,
                 role,
                 parameter.ty.clone(),
-                Ok(ObjectPlace::Value(Expr::Argument(index))),
+                Ok(ObjectPlace::Value(Computation::Argument(index))),
             )
         };
         let name = parameter.name.trim_end_matches("__nullable");

@@ -2,18 +2,18 @@
 
 use rtap_diagnostic::Diagnostic;
 use rtap_target::dwarf::{Formula, Location, Unavailable, Variable};
-use rtap_target::{BtfTypes, Dwarf, Image, Shape, Type};
+use rtap_target::{BtfTypes, DataType, Dwarf, Image, Shape};
 
 use super::object::ObjectKind;
 use super::place::{Loader, ObjectPlace};
 use super::{Object, Resolved, TypeRef, because, space_of};
 use crate::pattern::Wildcard;
 use crate::site::{VariableSource, address_of};
-use crate::{Expr, Resolver, Site};
+use crate::{Computation, Resolver, Site};
 
 #[derive(Clone)]
 pub(super) struct OuterVariable {
-    ty: Type,
+    ty: DataType,
     location: Result<Location, Unavailable>,
     per_cpu: bool,
 }
@@ -119,7 +119,7 @@ impl Resolver<'_> {
                 .load(site, image, name, OuterVariable { ty, location, per_cpu: false })
                 .map(Some);
         }
-        let address = Expr::Symbol(address_of(image, &symbols, symbol));
+        let address = Computation::Symbol(address_of(image, &symbols, symbol));
         let per_cpu = self.target.btf(image).is_ok_and(|btf| btf.is_per_cpu(name));
         let ty = TypeRef { ty, image: image.clone(), space: space_of(image) };
         let kind = if per_cpu { ObjectKind::PerCpu } else { ObjectKind::Plain };

@@ -16,7 +16,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use rtap_diagnostic::Diagnostic;
-use rtap_target::{Image, Member, Memo, Tag, Type};
+use rtap_target::{DataType, Image, Member, Memo, Tag};
 use rustc_hash::FxHashMap;
 
 pub use object::{Object, Reading, TypeRef};
@@ -45,10 +45,10 @@ fn with_choices(mut error: Diagnostic, name: &str, what: &str, names: &[String])
 /// Answers that many sites ask for.
 #[derive(Default)]
 pub(crate) struct Answers {
-    members: Memo<Type, Resolved<Rc<[Member]>>>,
+    members: Memo<DataType, Resolved<Rc<[Member]>>>,
     /// What a pointer's target is best described by.
-    definitions: Memo<Type, Type>,
-    types: Memo<(Image, Option<Tag>, String), Resolved<Option<Type>>>,
+    definitions: Memo<DataType, DataType>,
+    types: Memo<(Image, Option<Tag>, String), Resolved<Option<DataType>>>,
     enumerators: Memo<(Image, String), Resolved<Vec<i64>>>,
     casts: Memo<casts::CastKey, Resolved<Object>>,
     globals: Memo<(Image, String), Resolved<Option<globals::OuterVariable>>>,

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::BinaryOp;
 use rtap_target::dwarf::Unavailable;
-use rtap_target::{BtfTypes, Image, Member, POINTER_SIZE, Shape, Type};
+use rtap_target::{BtfTypes, DataType, Image, Member, POINTER_SIZE, Shape};
 
 use super::place::ObjectPlace;
 use super::{Resolved, with_choices};
-use crate::{Expr, Resolver, Space};
+use crate::{Computation, Resolver, Space};
 
 /// No real type has anonymous members, base classes or pointers that nest deeper.
 pub(super) const MOST_NESTING: usize = 16;
@@ -19,7 +19,7 @@ const MOST_ANONYMOUS: usize = 1000;
 /// A type, with the image that defines it and the memory that its pointers lead to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TypeRef {
-    pub(super) ty: Type,
+    pub(super) ty: DataType,
     pub(super) image: Image,
     pub(super) space: Space,
 }
@@ -48,7 +48,7 @@ pub(super) enum ObjectKind {
 /// An object as a long.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reading {
-    pub value: Expr,
+    pub value: Computation,
     /// The type of the value, if it is a pointer that `->` or `[]` can follow.
     pub ty: Option<TypeRef>,
 }
@@ -66,7 +66,7 @@ impl TypeRef {
         self.ty == other.ty || self.space == other.space && pointee(self) == pointee(other)
     }
 
-    fn with(&self, ty: Type) -> TypeRef {
+    fn with(&self, ty: DataType) -> TypeRef {
         TypeRef { ty, ..self.clone() }
     }
 }
@@ -87,7 +87,7 @@ impl Object {
     }
 
     /// A part of it, so many bits in.
-    pub(super) fn part(&self, ty: Type, offset: u64, bits: Option<u32>) -> Object {
+    pub(super) fn part(&self, ty: DataType, offset: u64, bits: Option<u32>) -> Object {
         let (ty, offset) = (self.ty.with(ty), self.offset.wrapping_add(offset));
         Object { ty, place: self.place.clone(), offset, bits, kind: self.kind }
     }
@@ -96,7 +96,7 @@ impl Object {
         Diagnostic::error(format!("this `{}` {why}", self.ty))
     }
 
-    pub(super) fn read(&self, size: u64, signed: bool) -> Resolved<Expr> {
+    pub(super) fn read(&self, size: u64, signed: bool) -> Resolved<Computation> {
         if self.kind == ObjectKind::PerCpu {
             let error = Diagnostic::error("a per-CPU variable has no single value");
             return Err(
@@ -115,8 +115,8 @@ impl Object {
         value.map_err(|why| self.unavailable(why))
     }
 
-    fn read_reversed(&self, size: u64) -> Result<Expr, Unavailable> {
-        (0..size).try_fold(Expr::Const(0), |higher, nth| {
+    fn read_reversed(&self, size: u64) -> Result<Computation, Unavailable> {
+        (0..size).try_fold(Computation::Const(0), |higher, nth| {
             let byte =
                 self.place.read(self.ty.space, self.offset.wrapping_add(8 * nth), 8, false)?;
             Ok(higher.with(BinaryOp::Shl, 8).binary(BinaryOp::Or, byte))
@@ -124,11 +124,11 @@ impl Object {
     }
 
     /// Its value, if it is a pointer.
-    pub(super) fn pointer(&self) -> Resolved<Expr> {
+    pub(super) fn pointer(&self) -> Resolved<Computation> {
         self.read(POINTER_SIZE.into(), false)
     }
 
-    pub(super) fn address(&self) -> Resolved<Expr> {
+    pub(super) fn address(&self) -> Resolved<Computation> {
         if self.bits.is_some() {
             return Err(Diagnostic::error("a bitfield has no address"));
         }
@@ -151,19 +151,19 @@ impl Resolver<'_> {
     pub fn typed(&self, ty: &TypeRef) -> Object {
         Object {
             kind: ObjectKind::Cast,
-            ..Object::new(ty.clone(), ObjectPlace::Value(Expr::Operand(0)))
+            ..Object::new(ty.clone(), ObjectPlace::Value(Computation::Operand(0)))
         }
     }
 
     /// What a pointer to `target` leads to.
-    pub(super) fn pointee(&self, pointer: &Object, target: Type) -> Resolved<Object> {
+    pub(super) fn pointee(&self, pointer: &Object, target: DataType) -> Resolved<Object> {
         let target = pointer.ty.with(self.definition(&pointer.ty.image, target));
         Ok(Object::new(target, ObjectPlace::Memory(pointer.pointer()?)))
     }
 
     /// The best description of a struct that is pointed to. A unit may only declare it. And each unit
     /// of the kernel has its own copy, whereas sites that agree on BTF's can share their code.
-    fn definition(&self, image: &Image, ty: Type) -> Type {
+    fn definition(&self, image: &Image, ty: DataType) -> DataType {
         let find = || {
             let (bare, Shape::Record { tag, name, size }) = ty.bare().ok()? else { return None };
             if name.is_empty() {
@@ -183,7 +183,7 @@ impl Resolver<'_> {
         self.known.definitions.get(&ty, || find().unwrap_or(ty.clone()))
     }
 
-    pub(super) fn members(&self, record: &Type) -> Resolved<Rc<[Member]>> {
+    pub(super) fn members(&self, record: &DataType) -> Resolved<Rc<[Member]>> {
         let record = record.bare()?.0;
         self.known.members.get(&record, || Ok(record.members()?.into()))
     }
@@ -191,7 +191,7 @@ impl Resolver<'_> {
     /// The members that have names, with those of anonymous members and base classes after them.
     pub(super) fn find_member(
         &self,
-        record: &Type,
+        record: &DataType,
         mut wanted: impl FnMut(&Member) -> bool,
     ) -> Resolved<Option<Member>> {
         let mut records = vec![(record.clone(), 0u64)];
@@ -247,7 +247,7 @@ impl Resolver<'_> {
     }
 
     /// `object[index]`. As in C, the index is not checked.
-    pub fn index(&self, object: Object, index: Expr) -> Result<Object, Diagnostic> {
+    pub fn index(&self, object: Object, index: Computation) -> Result<Object, Diagnostic> {
         let first = match object.shape()? {
             Shape::Pointer(target) => self.pointee(&object, target)?,
             Shape::Array { element, .. } => object.part(element, 0, None),
@@ -257,7 +257,8 @@ impl Resolver<'_> {
             let error = Diagnostic::error(format!("the elements of `{}` have no size", object.ty));
             return Err(error.note("say what they are: @cast(p, \"type\")[index]"));
         };
-        if let (Expr::Const(index), false) = (&index, matches!(first.place, ObjectPlace::Memory(_)))
+        if let (Computation::Const(index), false) =
+            (&index, matches!(first.place, ObjectPlace::Memory(_)))
         {
             let offset = (*index as u64).wrapping_mul(size).wrapping_mul(8);
             return Ok(first.part(first.ty.ty.clone(), offset, None));
@@ -267,7 +268,7 @@ impl Resolver<'_> {
         Ok(Object { place: ObjectPlace::Memory(address), offset: 0, ..first })
     }
 
-    fn pointer_to(&self, from: &TypeRef, target: Type) -> Resolved<Option<TypeRef>> {
+    fn pointer_to(&self, from: &TypeRef, target: DataType) -> Resolved<Option<TypeRef>> {
         if matches!(target.bare()?.1, Shape::Void | Shape::Function) {
             return Ok(None);
         }

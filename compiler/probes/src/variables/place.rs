@@ -9,20 +9,20 @@ use rtap_target::{Image, POINTER_SIZE, Target, ThreadBlock};
 
 use super::space_of;
 use crate::site::address_of;
-use crate::{Expr, Space};
+use crate::{Computation, Space};
 
 #[derive(Clone, Debug)]
 pub(super) enum ObjectPlace {
-    Memory(Expr),
+    Memory(Computation),
     /// Up to 64 bits that have no address.
-    Value(Expr),
+    Value(Computation),
     /// The width in bits and the place of each piece, from the lowest bits up.
     Pieces(Vec<(u64, Result<ObjectPlace, Unavailable>)>),
 }
 
 impl ObjectPlace {
     /// An object that is spread over whole words.
-    pub fn words(words: impl IntoIterator<Item = Expr>) -> ObjectPlace {
+    pub fn words(words: impl IntoIterator<Item = Computation>) -> ObjectPlace {
         ObjectPlace::Pieces(
             words.into_iter().map(|word| (64, Ok(ObjectPlace::Value(word)))).collect(),
         )
@@ -52,7 +52,7 @@ impl ObjectPlace {
         offset: u64,
         bits: u32,
         signed: bool,
-    ) -> Result<Expr, Unavailable> {
+    ) -> Result<Computation, Unavailable> {
         match self.piece(offset, bits.into())? {
             (ObjectPlace::Value(word), offset) if offset.saturating_add(bits.into()) <= 64 => {
                 Ok(word.clone().field(offset as u32, bits, signed))
@@ -68,8 +68,8 @@ impl ObjectPlace {
     /// its arguments anywhere. `stack` says to believe a place among the arguments on the stack.
     pub fn holds_at_entry(&self, architecture: &Architecture, stack: bool) -> bool {
         match self {
-            ObjectPlace::Memory(expr) | ObjectPlace::Value(expr) => {
-                is_passed(expr, architecture, stack)
+            ObjectPlace::Memory(computation) | ObjectPlace::Value(computation) => {
+                is_passed(computation, architecture, stack)
             }
             ObjectPlace::Pieces(pieces) => pieces
                 .iter()
@@ -79,24 +79,30 @@ impl ObjectPlace {
     }
 }
 
-fn is_passed(expr: &Expr, architecture: &Architecture, stack: bool) -> bool {
-    match expr {
-        Expr::Register(register) => architecture.function_arguments.contains(register),
-        Expr::Binary(op, left, right) => match (op, &**left, &**right) {
-            (BinaryOp::Add, Expr::Register(base), Expr::Const(offset))
+fn is_passed(computation: &Computation, architecture: &Architecture, stack: bool) -> bool {
+    match computation {
+        Computation::Register(register) => architecture.function_arguments.contains(register),
+        Computation::Binary(op, left, right) => match (op, &**left, &**right) {
+            (BinaryOp::Add, Computation::Register(base), Computation::Const(offset))
                 if *base == architecture.stack_pointer =>
             {
                 stack && *offset >= architecture.return_address_size
             }
             _ => is_passed(left, architecture, stack) && is_passed(right, architecture, stack),
         },
-        Expr::Read { address, .. } => is_passed(address, architecture, stack),
+        Computation::Read { address, .. } => is_passed(address, architecture, stack),
         _ => true,
     }
 }
 
-fn read_bits(space: Space, address: &Expr, offset: u64, bits: u32, signed: bool) -> Expr {
-    let read = |size, byte: u64| Expr::read(space, size, address.clone().plus(byte as i64));
+fn read_bits(
+    space: Space,
+    address: &Computation,
+    offset: u64,
+    bits: u32,
+    signed: bool,
+) -> Computation {
+    let read = |size, byte: u64| Computation::read(space, size, address.clone().plus(byte as i64));
     // An aligned word is sure to lie within the object. Only a packed field fits in none.
     let aligned = [1u8, 2, 4, 8].into_iter().find_map(|size| {
         let low = offset % (8 * u64::from(size));
@@ -128,14 +134,16 @@ pub(super) struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    pub fn address(&self, linked: u64) -> Result<Expr, Unavailable> {
+    pub fn address(&self, linked: u64) -> Result<Computation, Unavailable> {
         let symbols = || self.target.symbols(self.image).map_err(|_| Unavailable::Corrupt);
         match self.image {
             Image::Program(path) => {
                 let elf = self.target.program(path).map_err(|_| Unavailable::Corrupt)?;
                 match self.site {
-                    _ if !elf.is_position_independent() => Ok(Expr::Const(linked as i64)),
-                    Some(site) => Ok(Expr::SiteAddress.plus(linked.wrapping_sub(site) as i64)),
+                    _ if !elf.is_position_independent() => Ok(Computation::Const(linked as i64)),
+                    Some(site) => {
+                        Ok(Computation::SiteAddress.plus(linked.wrapping_sub(site) as i64))
+                    }
                     None => Err(Unavailable::TooComplex),
                 }
             }
@@ -149,24 +157,29 @@ impl Loader<'_> {
                     offset: 0,
                 };
                 // Below it are the offsets of per-CPU variables.
-                let moved =
-                    linked.checked_sub(text).map(|offset| Expr::Symbol(start).plus(offset as i64));
-                Ok(moved.unwrap_or(Expr::Const(linked as i64)))
+                let moved = linked
+                    .checked_sub(text)
+                    .map(|offset| Computation::Symbol(start).plus(offset as i64));
+                Ok(moved.unwrap_or(Computation::Const(linked as i64)))
             }
             Image::Module(_) => {
                 let symbols = symbols()?;
                 let symbol = symbols.around(linked).ok_or(Unavailable::TooComplex)?;
                 let start = address_of(self.image, &symbols, &symbol);
-                Ok(Expr::Symbol(start).plus((linked - symbol.address) as i64))
+                Ok(Computation::Symbol(start).plus((linked - symbol.address) as i64))
             }
         }
     }
 
     /// That of the current thread, which runs the code of a file.
-    fn thread_pointer(&self, path: &Arc<Path>) -> Option<Expr> {
+    fn thread_pointer(&self, path: &Arc<Path>) -> Option<Computation> {
         let member = |name| {
             let offset = self.target.btf(&Image::Kernel).ok()?.offset_of(name)?;
-            Some(Expr::read(Space::Kernel, POINTER_SIZE, Expr::CurrentTask.plus(offset.into())))
+            Some(Computation::read(
+                Space::Kernel,
+                POINTER_SIZE,
+                Computation::CurrentTask.plus(offset.into()),
+            ))
         };
         let architecture = self.target.architecture();
         if architecture.knows_thread_pointer {
@@ -180,14 +193,14 @@ impl Loader<'_> {
     }
 
     /// Where the current thread has this image's thread-local variables.
-    fn thread_block(&self) -> Result<Expr, Unavailable> {
+    fn thread_block(&self) -> Result<Computation, Unavailable> {
         /// No variable lies further from the thread pointer, and nothing is mapped so low.
         const NEAR: i64 = 4 << 20;
         let Image::Program(path) = self.image else { return Err(Unavailable::ThreadLocal) };
         let block = self.target.program(path).ok().and_then(|elf| elf.thread_block());
         let (pointer, block) =
             self.thread_pointer(path).zip(block).ok_or(Unavailable::ThreadLocal)?;
-        let word = |address| Expr::read(Space::User, POINTER_SIZE, address);
+        let word = |address| Computation::read(Space::User, POINTER_SIZE, address);
         Ok(match block {
             ThreadBlock::Fixed(distance) => pointer.plus(distance),
             ThreadBlock::Beside { slot, offset } => {
@@ -209,25 +222,27 @@ impl Loader<'_> {
         })
     }
 
-    fn expr(&self, term: &Formula) -> Result<Expr, Unavailable> {
+    fn computation(&self, term: &Formula) -> Result<Computation, Unavailable> {
         Ok(match term {
-            Formula::Const(number) => Expr::Const(*number),
+            Formula::Const(number) => Computation::Const(*number),
             Formula::Address(linked) => self.address(*linked)?,
             Formula::ThreadLocal(offset) => {
-                self.thread_block()?.binary(BinaryOp::Add, self.expr(offset)?)
+                self.thread_block()?.binary(BinaryOp::Add, self.computation(offset)?)
             }
-            Formula::Register(register) => Expr::Register(*register),
+            Formula::Register(register) => Computation::Register(*register),
             Formula::Read(size, address) => {
-                Expr::read(space_of(self.image), *size, self.expr(address)?)
+                Computation::read(space_of(self.image), *size, self.computation(address)?)
             }
-            Formula::Binary(op, left, right) => self.expr(left)?.binary(*op, self.expr(right)?),
+            Formula::Binary(op, left, right) => {
+                self.computation(left)?.binary(*op, self.computation(right)?)
+            }
         })
     }
 
     pub fn place(&self, location: &Location) -> Result<ObjectPlace, Unavailable> {
         Ok(match location {
-            Location::Memory(address) => ObjectPlace::Memory(self.expr(address)?),
-            Location::Value(value) => ObjectPlace::Value(self.expr(value)?),
+            Location::Memory(address) => ObjectPlace::Memory(self.computation(address)?),
+            Location::Value(value) => ObjectPlace::Value(self.computation(value)?),
             Location::Pieces(pieces) => {
                 let place = |piece: &rtap_target::dwarf::LocationPiece| {
                     let location = piece.location.as_ref().map_err(|why| *why);

@@ -2,13 +2,13 @@
 
 use rtap_diagnostic::Diagnostic;
 use rtap_ir::format::{Conversion, Flag, Kind};
-use rtap_target::{Shape, Type};
+use rtap_target::{DataType, Shape};
 
 use super::frame::{Completeness, Role};
 use super::object::MOST_NESTING;
 use super::{Object, Resolved, because};
 use crate::site::VariableSource;
-use crate::{Expr, Part, Resolver, Site};
+use crate::{Computation, Resolver, Site, TextPart};
 
 /// The most values in one text. The rest of a larger struct is left out, as `...`.
 const MOST_VALUES: usize = 32;
@@ -18,12 +18,12 @@ struct ObjectPrinter<'a> {
     resolver: &'a Resolver<'a>,
     /// Whether to open the structs inside the outermost one.
     deep: bool,
-    parts: Vec<Part>,
+    parts: Vec<TextPart>,
     /// How many more members it may print.
     room: usize,
 }
 
-fn is_character(ty: &Type) -> bool {
+fn is_character(ty: &DataType) -> bool {
     // `u8` and its like are numbers, whatever they are defined as.
     let mut ty = ty.clone();
     for _ in 0..MOST_NESTING {
@@ -40,31 +40,31 @@ fn is_character(ty: &Type) -> bool {
 impl ObjectPrinter<'_> {
     fn text(&mut self, text: &str) {
         match self.parts.last_mut() {
-            Some(Part::Literal(last)) => last.push_str(text),
-            _ => self.parts.push(Part::Literal(text.to_owned())),
+            Some(TextPart::Literal(last)) => last.push_str(text),
+            _ => self.parts.push(TextPart::Literal(text.to_owned())),
         }
     }
 
-    fn number(&mut self, kind: Kind, flag: Option<Flag>, value: Resolved<Expr>) {
+    fn number(&mut self, kind: Kind, flag: Option<Flag>, value: Resolved<Computation>) {
         let conversion = Conversion { kind, flag, width: None, precision: None };
         match value {
-            Ok(value) => self.parts.push(Part::Number(conversion, value)),
+            Ok(value) => self.parts.push(TextPart::Number(conversion, value)),
             Err(_) => self.text("?"),
         }
     }
 
-    fn hexadecimal(&mut self, value: Resolved<Expr>) {
+    fn hexadecimal(&mut self, value: Resolved<Computation>) {
         self.number(Kind::Hex, Some(Flag::Alternate), value);
     }
 
-    fn string(&mut self, object: &Object, address: Resolved<Expr>, most: u64) {
+    fn string(&mut self, object: &Object, address: Resolved<Computation>, most: u64) {
         let Ok(address) = address else { return self.text("?") };
-        self.quoted(object, address, Expr::Const(most.min(MOST_STRING_BYTES) as i64));
+        self.quoted(object, address, Computation::Const(most.min(MOST_STRING_BYTES) as i64));
     }
 
-    fn quoted(&mut self, object: &Object, address: Expr, most: Expr) {
+    fn quoted(&mut self, object: &Object, address: Computation, most: Computation) {
         self.text("\"");
-        self.parts.push(Part::String(object.ty.space, address, most));
+        self.parts.push(TextPart::String(object.ty.space, address, most));
         self.text("\"");
     }
 
@@ -126,7 +126,8 @@ impl ObjectPrinter<'_> {
         self.text("{");
         for (index, member) in self.resolver.members(&object.ty.ty)?.iter().enumerate() {
             self.text(if index == 0 { "" } else { ", " });
-            let values = self.parts.iter().filter(|part| !matches!(part, Part::Literal(_))).count();
+            let values =
+                self.parts.iter().filter(|part| !matches!(part, TextPart::Literal(_))).count();
             if values >= MOST_VALUES || self.room == 0 {
                 self.text("...");
                 break;
@@ -158,7 +159,7 @@ impl Resolver<'_> {
     }
 
     /// `$x$`, or `$x$$` if it is `deep`.
-    pub fn pretty(&self, object: Object, deep: bool) -> Result<Vec<Part>, Diagnostic> {
+    pub fn pretty(&self, object: Object, deep: bool) -> Result<Vec<TextPart>, Diagnostic> {
         let mut printer = self.printer(deep);
         printer.object(&object, 0)?;
         Ok(printer.parts)
@@ -170,8 +171,8 @@ impl Resolver<'_> {
         site: &Site,
         name: &str,
         pretty: Option<bool>,
-    ) -> Result<Vec<Part>, Diagnostic> {
-        let literal = |text: &str| Ok(vec![Part::Literal(text.to_owned())]);
+    ) -> Result<Vec<TextPart>, Diagnostic> {
+        let literal = |text: &str| Ok(vec![TextPart::Literal(text.to_owned())]);
         let roles: &[Role] = match (name, &site.scope) {
             ("name", VariableSource::Tracepoint(tracepoint)) => return literal(&tracepoint.name),
             ("system", VariableSource::Tracepoint(tracepoint)) => {

@@ -4,7 +4,7 @@ use rtap_target::Shape;
 
 use super::Object;
 use super::object::MOST_NESTING;
-use crate::{Expr, Resolver};
+use crate::{Computation, Resolver};
 
 /// How a type's name starts, and the members that lead to its length.
 const STRINGS: [(&str, &[&str]); 5] = [
@@ -17,7 +17,11 @@ const STRINGS: [(&str, &[&str]); 5] = [
 
 impl Resolver<'_> {
     /// The address and the length of its bytes, if an object is such a string.
-    pub(super) fn text_in(&self, object: &Object, name: &str) -> Option<(Expr, Expr)> {
+    pub(super) fn text_in(
+        &self,
+        object: &Object,
+        name: &str,
+    ) -> Option<(Computation, Computation)> {
         let (_, path) = STRINGS
             .iter()
             .find(|it| name == it.0 || it.0.ends_with(',') && name.starts_with(it.0))?;
@@ -27,7 +31,7 @@ impl Resolver<'_> {
     }
 
     /// The libraries wrap it in layers that change from version to version.
-    fn first_pointer(&self, object: &Object, depth: usize) -> Option<Expr> {
+    fn first_pointer(&self, object: &Object, depth: usize) -> Option<Computation> {
         match object.shape().ok().filter(|_| depth < MOST_NESTING)? {
             Shape::Pointer(_) => object.pointer().ok(),
             Shape::Record { .. } => self.members(&object.ty.ty).ok()?.iter().find_map(|it| {

@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::{DebugUnit, Die, Dwarf, Linking, Parsed, UnitEntry, UnitId, Variable};
 use crate::types::TypeOrigin;
-use crate::{Result, Tag, Type};
+use crate::{DataType, Result, Tag};
 
 /// A search of the bytes for each of so many needles still beats reading every entry.
 const MOST_NEEDLES: usize = 4;
@@ -126,7 +126,7 @@ impl Dwarf {
     }
 
     /// The first definition of a type.
-    pub fn named_type(self: &Arc<Dwarf>, tag: Tag, name: &str) -> Result<Option<Type>> {
+    pub fn named_type(self: &Arc<Dwarf>, tag: Tag, name: &str) -> Result<Option<DataType>> {
         let tags: &[DwTag] = match tag {
             Tag::Struct | Tag::Class => &[dw::DW_TAG_structure_type, dw::DW_TAG_class_type],
             Tag::Union => &[dw::DW_TAG_union_type],
@@ -138,7 +138,7 @@ impl Dwarf {
                 let nodes = self.declared(&self.unit(id)?, tags, name)?;
                 if let Some(node) = nodes.iter().find(|n| !n.entry.has_attr(dw::DW_AT_declaration))
                 {
-                    return Ok(Some(Type(TypeOrigin::Dwarf(self.clone(), node.die()))));
+                    return Ok(Some(DataType(TypeOrigin::Dwarf(self.clone(), node.die()))));
                 }
             }
             Ok(None)

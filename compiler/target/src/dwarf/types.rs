@@ -6,13 +6,13 @@ use gimli::{Operation, constants as dw};
 
 use super::{Die, Dwarf, Parsed, UnitEntry};
 use crate::types::{MOST_NESTING, TypeOrigin};
-use crate::{Member, POINTER_SIZE, Result, Shape, Tag, Type};
+use crate::{DataType, Member, POINTER_SIZE, Result, Shape, Tag};
 
 impl Dwarf {
     /// The type that an entry refers to.
-    pub(super) fn type_of(self: &Arc<Dwarf>, node: &UnitEntry) -> Parsed<Type> {
+    pub(super) fn type_of(self: &Arc<Dwarf>, node: &UnitEntry) -> Parsed<DataType> {
         Ok(match self.follow(node, dw::DW_AT_type)? {
-            Some(die) => Type(TypeOrigin::Dwarf(self.clone(), die)),
+            Some(die) => DataType(TypeOrigin::Dwarf(self.clone(), die)),
             None => Shape::Void.into(),
         })
     }

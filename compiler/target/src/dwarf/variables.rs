@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gimli::constants as dw;
 
 use super::{Die, Dwarf, MOST_PADDING, Parsed, UnitEntry};
-use crate::{Result, Symbol, Type};
+use crate::{DataType, Result, Symbol};
 
 /// An instruction, as part of one instance of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ pub enum Convention {
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: String,
-    pub ty: Type,
+    pub ty: DataType,
     pub(super) die: Die,
 }
 
@@ -54,7 +54,7 @@ pub struct Scope {
     pub parameters: Vec<Variable>,
     /// The innermost first.
     pub locals: Vec<Variable>,
-    pub result: Type,
+    pub result: DataType,
     pub language: Language,
     /// Whether callers follow the calling convention, unless the symbol says that it is a clone.
     /// LLVM changes the convention of a static function, and keeps its name.

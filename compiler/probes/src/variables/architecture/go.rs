@@ -2,20 +2,20 @@
 
 use rtap_ir::Register;
 use rtap_target::dwarf::Unavailable;
-use rtap_target::{Shape, Type};
+use rtap_target::{DataType, Shape};
 
-use crate::Expr;
+use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
 /// Go gives each number and pointer in a value a register of its own. `None` if it goes on the stack.
 pub(super) fn in_go_registers(
-    ty: &Type,
+    ty: &DataType,
     registers: &mut &[Register],
     depth: u32,
 ) -> Option<Result<ObjectPlace, Unavailable>> {
     Some(match ty.bare().ok().filter(|_| depth < 8)? {
         (_, Shape::Integer { .. } | Shape::Pointer(_) | Shape::Function) => {
-            Ok(ObjectPlace::Value(Expr::Register(*registers.split_off_first()?)))
+            Ok(ObjectPlace::Value(Computation::Register(*registers.split_off_first()?)))
         }
         (_, Shape::Float { .. }) => Err(Unavailable::VectorRegister),
         (_, Shape::Array { element, length: Some(1) }) => {

@@ -1,17 +1,17 @@
 //! The arguments of a USDT mark. Its note gives each as a size, `@` and an assembler operand.
 
 use rtap_ir::BinaryOp;
-use rtap_target::Type;
+use rtap_target::DataType;
 
 use super::{Placed, SymbolAddress};
-use crate::Expr;
+use crate::Computation;
 
 /// The type and the place of each.
 pub(super) fn arguments(
     text: &str,
     place: fn(&str, SymbolAddress) -> Placed,
     symbol: SymbolAddress,
-) -> Vec<(Type, Placed)> {
+) -> Vec<(DataType, Placed)> {
     let argument = |text: &str| {
         let (size, operand) = text.split_once('@').unwrap_or(("-8", text));
         let size: i8 = size.trim_end_matches('f').parse().unwrap_or(-8);
@@ -19,7 +19,7 @@ pub(super) fn arguments(
         let name =
             names.iter().find(|name| name.0 == size.unsigned_abs()).map_or("long", |name| name.1);
         let name = if size < 0 { name.to_owned() } else { format!("unsigned {name}") };
-        (Type::integer(&name, size.unsigned_abs().into(), size < 0), place(operand, symbol))
+        (DataType::integer(&name, size.unsigned_abs().into(), size < 0), place(operand, symbol))
     };
     // An operand may have spaces, but then the next word has no size.
     let mut operands: Vec<String> = Vec::new();
@@ -44,16 +44,16 @@ pub(super) fn number(text: &str) -> Option<i64> {
 }
 
 /// Numbers and symbols, joined by `+` and `-`.
-pub(super) fn sum(text: &str, symbol: SymbolAddress) -> Option<Expr> {
+pub(super) fn sum(text: &str, symbol: SymbolAddress) -> Option<Computation> {
     const MOST_TERMS: usize = 4;
     let spaced = text.replace('-', "+-");
     let terms: Vec<_> = spaced.split('+').filter(|term| !term.is_empty()).collect();
     if terms.len() > MOST_TERMS {
         return None;
     }
-    terms.into_iter().try_fold(Expr::Const(0), |total, term| {
+    terms.into_iter().try_fold(Computation::Const(0), |total, term| {
         let (op, term) =
             term.strip_prefix('-').map_or((BinaryOp::Add, term), |rest| (BinaryOp::Sub, rest));
-        Some(total.binary(op, number(term).map(Expr::Const).or_else(|| symbol(term))?))
+        Some(total.binary(op, number(term).map(Computation::Const).or_else(|| symbol(term))?))
     })
 }

@@ -2,11 +2,11 @@
 
 use rtap_ir::arm64::ARM64;
 use rtap_target::dwarf::{Language, Unavailable};
-use rtap_target::{Shape, Type};
+use rtap_target::{DataType, Shape};
 
 use super::super::Placed;
 use super::super::go::in_go_registers;
-use crate::Expr;
+use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
 enum Class {
@@ -21,7 +21,7 @@ enum Class {
 
 /// The numbers that a type is made of: the size of each float, and `None` for any other. It gives up on what
 /// may be passed in a way of its own.
-fn gather(ty: &Type, numbers: &mut Vec<Option<u64>>, budget: &mut u32) -> Option<()> {
+fn gather(ty: &DataType, numbers: &mut Vec<Option<u64>>, budget: &mut u32) -> Option<()> {
     *budget = budget.checked_sub(1)?;
     match ty.bare().ok()? {
         (_, Shape::Integer { size: ..=8, .. } | Shape::Enum { .. } | Shape::Pointer(_)) => {
@@ -39,7 +39,7 @@ fn gather(ty: &Type, numbers: &mut Vec<Option<u64>>, budget: &mut u32) -> Option
     Some(())
 }
 
-fn classify(ty: &Type, language: Language) -> Class {
+fn classify(ty: &DataType, language: Language) -> Class {
     const MOST_FLOATS: u64 = 4;
     match ty.bare().map(|bare| bare.1) {
         Ok(Shape::Void) => Class::Integer(0),
@@ -66,11 +66,11 @@ fn classify(ty: &Type, language: Language) -> Class {
 }
 
 /// The address for a large result goes in a register of its own.
-pub(super) fn parameters(types: &[&Type], _: &Type, language: Language) -> Vec<Placed> {
+pub(super) fn parameters(types: &[&DataType], _: &DataType, language: Language) -> Vec<Placed> {
     let (mut places, mut registers) = (Vec::new(), ARM64.function_arguments);
     let (mut floats, mut stack) = (0, 0);
     let mut on_stack = |words: usize| {
-        let address = Expr::Register(ARM64.stack_pointer).plus(stack);
+        let address = Computation::Register(ARM64.stack_pointer).plus(stack);
         stack += 8 * words as i64;
         Ok(ObjectPlace::Memory(address))
     };
@@ -80,7 +80,7 @@ pub(super) fn parameters(types: &[&Type], _: &Type, language: Language) -> Vec<P
             _ if matches!(ty.bare(), Ok((_, Shape::Void))) => break,
             Class::Integer(words) if words <= registers.len() => {
                 let taken = registers.split_off(..words).unwrap_or_default();
-                Ok(ObjectPlace::words(taken.iter().copied().map(Expr::Register)))
+                Ok(ObjectPlace::words(taken.iter().copied().map(Computation::Register)))
             }
             // No later argument fills the register that is left.
             Class::Integer(words) => {
@@ -88,7 +88,7 @@ pub(super) fn parameters(types: &[&Type], _: &Type, language: Language) -> Vec<P
                 on_stack(words)
             }
             Class::Copied => match registers.split_off_first() {
-                Some(&register) => Ok(ObjectPlace::Memory(Expr::Register(register))),
+                Some(&register) => Ok(ObjectPlace::Memory(Computation::Register(register))),
                 None => on_stack(1).and(Err(Unavailable::TooComplex)),
             },
             Class::Float(count) if floats + count <= ARM64.float_arguments => {
@@ -102,13 +102,13 @@ pub(super) fn parameters(types: &[&Type], _: &Type, language: Language) -> Vec<P
     places
 }
 
-pub(super) fn result(ty: &Type, language: Language) -> Placed {
+pub(super) fn result(ty: &DataType, language: Language) -> Placed {
     if language == Language::Go {
         return in_go_registers(ty, &mut &ARM64.dwarf_registers[..16], 0)
             .unwrap_or(Err(Unavailable::TooComplex));
     }
     match classify(ty, language) {
-        Class::Integer(_) => Ok(ObjectPlace::words(ARM64.return_words.map(Expr::Register))),
+        Class::Integer(_) => Ok(ObjectPlace::words(ARM64.return_words.map(Computation::Register))),
         Class::Float(_) => Err(Unavailable::VectorRegister),
         // A function need not keep the address that it has written a large result to.
         Class::Copied | Class::Unknown => Err(Unavailable::TooComplex),

@@ -3,10 +3,10 @@
 
 use rtap_ir::x86_64::{AX, BX, CX, DI, R8, R9, R10, R11, SI, X86_64};
 use rtap_target::dwarf::{Language, Unavailable};
-use rtap_target::{Shape, Type};
+use rtap_target::{DataType, Shape};
 
 use super::super::go::in_go_registers;
-use crate::Expr;
+use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
 enum Class {
@@ -26,7 +26,7 @@ enum Makeup {
     Misaligned,
 }
 
-fn contents(ty: &Type, bit_offset: u64, budget: &mut u32) -> Makeup {
+fn contents(ty: &DataType, bit_offset: u64, budget: &mut u32) -> Makeup {
     *budget = budget.saturating_sub(1);
     let aligned = |size: u64, then| match bit_offset.checked_rem(size.saturating_mul(8)) {
         Some(1..) => Makeup::Misaligned,
@@ -51,7 +51,7 @@ fn contents(ty: &Type, bit_offset: u64, budget: &mut u32) -> Makeup {
     }
 }
 
-fn classify(ty: &Type, language: Language) -> Class {
+fn classify(ty: &DataType, language: Language) -> Class {
     let words = |size: u64| size.div_ceil(8).min(1 << 20) as usize;
     match ty.bare().map(|bare| bare.1) {
         Ok(Shape::Void) => Class::Integer(0),
@@ -71,8 +71,8 @@ fn classify(ty: &Type, language: Language) -> Class {
 }
 
 pub(super) fn parameters(
-    types: &[&Type],
-    result: &Type,
+    types: &[&DataType],
+    result: &DataType,
     language: Language,
 ) -> Vec<Result<ObjectPlace, Unavailable>> {
     let mut registers = X86_64.function_arguments;
@@ -84,7 +84,7 @@ pub(super) fn parameters(
     }
     let (mut places, mut floats, mut stack) = (Vec::new(), 0, X86_64.return_address_size);
     let mut on_stack = |words: usize| {
-        let address = Expr::Register(X86_64.stack_pointer).plus(stack);
+        let address = Computation::Register(X86_64.stack_pointer).plus(stack);
         stack += 8 * words as i64;
         Ok(ObjectPlace::Memory(address))
     };
@@ -94,7 +94,7 @@ pub(super) fn parameters(
             _ if matches!(ty.bare(), Ok((_, Shape::Void))) => break,
             Class::Integer(words) if words <= registers.len() => {
                 let taken = registers.split_off(..words).unwrap_or_default();
-                Ok(ObjectPlace::words(taken.iter().copied().map(Expr::Register)))
+                Ok(ObjectPlace::words(taken.iter().copied().map(Computation::Register)))
             }
             Class::Integer(words) | Class::Memory(words) => on_stack(words),
             Class::Float if floats < X86_64.float_arguments => {
@@ -108,14 +108,14 @@ pub(super) fn parameters(
     places
 }
 
-pub(super) fn result(ty: &Type, language: Language) -> Result<ObjectPlace, Unavailable> {
+pub(super) fn result(ty: &DataType, language: Language) -> Result<ObjectPlace, Unavailable> {
     if language == Language::Go {
         return in_go_registers(ty, &mut &[AX, BX, CX, DI, SI, R8, R9, R10, R11][..], 0)
             .unwrap_or(Err(Unavailable::TooComplex));
     }
     match classify(ty, language) {
-        Class::Integer(_) => Ok(ObjectPlace::words(X86_64.return_words.map(Expr::Register))),
-        Class::Memory(_) => Ok(ObjectPlace::Memory(Expr::Register(X86_64.return_words[0]))),
+        Class::Integer(_) => Ok(ObjectPlace::words(X86_64.return_words.map(Computation::Register))),
+        Class::Memory(_) => Ok(ObjectPlace::Memory(Computation::Register(X86_64.return_words[0]))),
         Class::Float => Err(Unavailable::VectorRegister),
         Class::Unknown => Err(Unavailable::TooComplex),
     }

@@ -6,7 +6,7 @@ use rtap_target::dwarf::Unavailable;
 
 use super::super::marks::{number, sum};
 use super::super::{Placed, SymbolAddress};
-use crate::Expr;
+use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
 pub(super) fn operand(text: &str, symbol: SymbolAddress) -> Placed {
@@ -37,7 +37,7 @@ fn place(operand: &str, symbol: SymbolAddress) -> Option<ObjectPlace> {
 }
 
 /// The argument's own size cuts a register down, so only the high bytes need care.
-fn register(name: &str) -> Option<Expr> {
+fn register(name: &str) -> Option<Computation> {
     const NAMES: [&[&str]; 8] = [
         &["rax", "eax", "ax", "al", "ah"],
         &["rdx", "edx", "dx", "dl", "dh"],
@@ -52,7 +52,7 @@ fn register(name: &str) -> Option<Expr> {
     let numbered = || name.strip_prefix('r')?.trim_end_matches(['d', 'w', 'b']).parse().ok();
     let number =
         NAMES.iter().position(|names| names.contains(&name)).map(|n| n as u16).or_else(numbered)?;
-    let value = Expr::Register(X86_64.dwarf_register(number)?);
+    let value = Computation::Register(X86_64.dwarf_register(number)?);
     Some(if name.ends_with('h') { value.with(BinaryOp::UnsignedShr, 8) } else { value })
 }
 
@@ -64,21 +64,21 @@ mod tests {
     use crate::Space;
     use crate::variables::architecture::marks::arguments;
 
-    fn read(text: &str) -> Option<Expr> {
-        let symbol = |name: &str| (name == "total").then_some(Expr::Const(0x4000));
+    fn read(text: &str) -> Option<Computation> {
+        let symbol = |name: &str| (name == "total").then_some(Computation::Const(0x4000));
         let (_, place) = arguments(text, operand, &symbol).pop()?;
         place.ok()?.read(Space::User, 0, 64, false).ok()
     }
 
     #[test]
     fn every_form_of_operand_is_read() {
-        let memory = |address| Some(Expr::read(Space::User, 8, address));
-        let [ax, bp, r9] = [AX, BP, R9].map(Expr::Register);
-        assert_eq!(read("-4@$-7"), Some(Expr::Const(-7)));
+        let memory = |address| Some(Computation::read(Space::User, 8, address));
+        let [ax, bp, r9] = [AX, BP, R9].map(Computation::Register);
+        assert_eq!(read("-4@$-7"), Some(Computation::Const(-7)));
         assert_eq!(read("4@%r9d"), Some(r9.clone()));
         assert_eq!(read("1@%ah"), Some(ax.clone().with(BinaryOp::UnsignedShr, 8)));
         assert_eq!(read("8@-0x18(%rbp)"), memory(bp.plus(-24)));
-        assert_eq!(read("8@8+total(%rip)"), memory(Expr::Const(0x4008)));
+        assert_eq!(read("8@8+total(%rip)"), memory(Computation::Const(0x4008)));
         let indexed = ax.plus(4).binary(BinaryOp::Add, r9.with(BinaryOp::Mul, 8));
         assert_eq!(read("8@4(%rax,%r9,8)"), memory(indexed));
     }

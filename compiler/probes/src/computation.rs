@@ -12,7 +12,7 @@ pub enum Space {
 
 /// A long that a handler can compute.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Expr {
+pub enum Computation {
     Const(i64),
     /// A value that the script supplies: 0 is the pointer of a cast, and the caller numbers indexes.
     Operand(u32),
@@ -30,32 +30,32 @@ pub enum Expr {
     Read {
         space: Space,
         size: u8,
-        address: Box<Expr>,
+        address: Box<Computation>,
     },
     /// A divisor is never a zero constant. Any other zero gives what `BinaryOp::apply` does.
-    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    Binary(BinaryOp, Box<Computation>, Box<Computation>),
 }
 
 /// A piece of a variable that is printed whole.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum TextPart {
     Literal(String),
-    Number(Conversion, Expr),
+    Number(Conversion, Computation),
     /// The C string at an address, cut to so many bytes.
-    String(Space, Expr, Expr),
+    String(Space, Computation, Computation),
     /// A number by the first of these names that it has, if any.
-    Name(Expr, std::rc::Rc<[(String, i64)]>),
+    Name(Computation, std::rc::Rc<[(String, i64)]>),
 }
 
-impl Expr {
-    pub(crate) fn read(space: Space, size: u8, address: Expr) -> Expr {
-        Expr::Read { space, size, address: Box::new(address) }
+impl Computation {
+    pub(crate) fn read(space: Space, size: u8, address: Computation) -> Computation {
+        Computation::Read { space, size, address: Box::new(address) }
     }
 
     /// Folds constants, so that sites which read the same thing get equal expressions.
-    pub(crate) fn binary(self, op: BinaryOp, right: Expr) -> Expr {
+    pub(crate) fn binary(self, op: BinaryOp, right: Computation) -> Computation {
         use BinaryOp::{Add, And, Mul, Or, Shl, Shr, Sub, UnsignedShr, Xor};
-        use Expr::{Binary, Const};
+        use Computation::{Binary, Const};
         match (op, self, right) {
             (_, Const(a), Const(b)) => Const(op.apply(a, b)),
             (Add | And | Mul | Or | Xor, Const(a), right) => right.with(op, a),
@@ -71,28 +71,28 @@ impl Expr {
         }
     }
 
-    pub(crate) fn with(self, op: BinaryOp, constant: i64) -> Expr {
-        self.binary(op, Expr::Const(constant))
+    pub(crate) fn with(self, op: BinaryOp, constant: i64) -> Computation {
+        self.binary(op, Computation::Const(constant))
     }
 
-    pub(crate) fn plus(self, offset: i64) -> Expr {
+    pub(crate) fn plus(self, offset: i64) -> Computation {
         self.with(BinaryOp::Add, offset)
     }
 
     pub(crate) fn uses_registers(&self) -> bool {
         match self {
-            Expr::Register(_) => true,
-            Expr::Read { address, .. } => address.uses_registers(),
-            Expr::Binary(_, left, right) => left.uses_registers() || right.uses_registers(),
+            Computation::Register(_) => true,
+            Computation::Read { address, .. } => address.uses_registers(),
+            Computation::Binary(_, left, right) => left.uses_registers() || right.uses_registers(),
             _ => false,
         }
     }
 
     /// The `bits` bits from bit `low` up, extended to a long.
-    pub(crate) fn field(self, low: u32, bits: u32, signed: bool) -> Expr {
+    pub(crate) fn field(self, low: u32, bits: u32, signed: bool) -> Computation {
         let (low, bits) = (i64::from(low), i64::from(bits));
         let known_bits = match self {
-            Expr::Read { size, .. } => i64::from(size) * 8,
+            Computation::Read { size, .. } => i64::from(size) * 8,
             _ => 64,
         };
         if signed {
