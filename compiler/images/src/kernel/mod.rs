@@ -24,6 +24,7 @@ pub struct KernelFiles {
     modules: OnceLock<Vec<KernelModule>>,
 }
 
+/// `setarch` can make `uname` lie, and a bare root may have no `/proc`.
 fn running_release() -> String {
     let told = fs::read_to_string("/proc/sys/kernel/osrelease");
     told.map_or_else(

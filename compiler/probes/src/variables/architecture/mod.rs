@@ -3,6 +3,7 @@
 mod arm64;
 mod go;
 mod marks;
+mod vacancies;
 mod x86_64;
 
 use rtap_ir::{Architecture, InstructionSet};

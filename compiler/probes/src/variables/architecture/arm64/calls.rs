@@ -6,6 +6,7 @@ use rtap_target::{DataType, Shape};
 
 use super::super::Placed;
 use super::super::go::in_go_registers;
+use super::super::vacancies::Vacancies;
 use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
@@ -67,35 +68,26 @@ fn classify(ty: &DataType, language: Language) -> Class {
 
 /// The address for a large result goes in a register of its own.
 pub(super) fn parameters(types: &[&DataType], _: &DataType, language: Language) -> Vec<Placed> {
-    let (mut places, mut registers) = (Vec::new(), ARM64.function_arguments);
-    let (mut floats, mut stack) = (0, 0);
-    let mut on_stack = |words: usize| {
-        let address = Computation::Register(ARM64.stack_pointer).plus(stack);
-        stack += 8 * words as i64;
-        Ok(ObjectPlace::Memory(address))
-    };
+    let (mut places, mut free) = (Vec::new(), Vacancies::new(&ARM64));
     for ty in types {
         places.push(match classify(ty, language) {
             // No parameter is void, so this is a type that rtap does not model.
             _ if matches!(ty.bare(), Ok((_, Shape::Void))) => break,
-            Class::Integer(words) if words <= registers.len() => {
-                let taken = registers.split_off(..words).unwrap_or_default();
-                Ok(ObjectPlace::words(taken.iter().copied().map(Computation::Register)))
-            }
+            Class::Integer(words) if let Some(place) = free.in_registers(words) => Ok(place),
             // No later argument fills the register that is left.
             Class::Integer(words) => {
-                registers = &[];
-                on_stack(words)
+                free.registers = &[];
+                Ok(free.on_stack(words))
             }
-            Class::Copied => match registers.split_off_first() {
-                Some(&register) => Ok(ObjectPlace::Memory(Computation::Register(register))),
-                None => on_stack(1).and(Err(Unavailable::TooComplex)),
-            },
-            Class::Float(count) if floats + count <= ARM64.float_arguments => {
-                floats += count;
-                Err(Unavailable::VectorRegister)
+            Class::Copied if let Some(&register) = free.registers.split_off_first() => {
+                Ok(ObjectPlace::Memory(Computation::Register(register)))
             }
-            Class::Float(1) if ty.size().is_ok_and(|size| size <= Some(8)) => on_stack(1),
+            Class::Copied => {
+                free.on_stack(1);
+                Err(Unavailable::TooComplex)
+            }
+            Class::Float(count) if free.take_vectors(count) => Err(Unavailable::VectorRegister),
+            Class::Float(1) if ty.size().is_ok_and(|size| size <= Some(8)) => Ok(free.on_stack(1)),
             Class::Float(_) | Class::Unknown => break,
         });
     }

@@ -5,7 +5,9 @@ use rtap_ir::x86_64::{AX, BX, CX, DI, R8, R9, R10, R11, SI, X86_64};
 use rtap_target::dwarf::{Language, Unavailable};
 use rtap_target::{DataType, Shape};
 
+use super::super::Placed;
 use super::super::go::in_go_registers;
+use super::super::vacancies::Vacancies;
 use crate::Computation;
 use crate::variables::place::ObjectPlace;
 
@@ -74,41 +76,29 @@ pub(super) fn parameters(
     types: &[&DataType],
     result: &DataType,
     language: Language,
-) -> Vec<Result<ObjectPlace, Unavailable>> {
-    let mut registers = X86_64.function_arguments;
+) -> Vec<Placed> {
+    let (mut places, mut free) = (Vec::new(), Vacancies::new(&X86_64));
     match classify(result, language) {
         // The caller passes the address for the result first.
-        Class::Memory(_) => registers = &registers[1..],
-        Class::Unknown if language != Language::C => return Vec::new(),
+        Class::Memory(_) => _ = free.in_registers(1),
+        Class::Unknown if language != Language::C => return places,
         _ => {}
     }
-    let (mut places, mut floats, mut stack) = (Vec::new(), 0, X86_64.return_address_size);
-    let mut on_stack = |words: usize| {
-        let address = Computation::Register(X86_64.stack_pointer).plus(stack);
-        stack += 8 * words as i64;
-        Ok(ObjectPlace::Memory(address))
-    };
     for ty in types {
         places.push(match classify(ty, language) {
             // No parameter is void, so this is a type that rtap does not model.
             _ if matches!(ty.bare(), Ok((_, Shape::Void))) => break,
-            Class::Integer(words) if words <= registers.len() => {
-                let taken = registers.split_off(..words).unwrap_or_default();
-                Ok(ObjectPlace::words(taken.iter().copied().map(Computation::Register)))
-            }
-            Class::Integer(words) | Class::Memory(words) => on_stack(words),
-            Class::Float if floats < X86_64.float_arguments => {
-                floats += 1;
-                Err(Unavailable::VectorRegister)
-            }
-            Class::Float => on_stack(1),
+            Class::Integer(words) if let Some(place) = free.in_registers(words) => Ok(place),
+            Class::Integer(words) | Class::Memory(words) => Ok(free.on_stack(words)),
+            Class::Float if free.take_vectors(1) => Err(Unavailable::VectorRegister),
+            Class::Float => Ok(free.on_stack(1)),
             Class::Unknown => break,
         });
     }
     places
 }
 
-pub(super) fn result(ty: &DataType, language: Language) -> Result<ObjectPlace, Unavailable> {
+pub(super) fn result(ty: &DataType, language: Language) -> Placed {
     if language == Language::Go {
         return in_go_registers(ty, &mut &[AX, BX, CX, DI, SI, R8, R9, R10, R11][..], 0)
             .unwrap_or(Err(Unavailable::TooComplex));
