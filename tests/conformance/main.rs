@@ -8,7 +8,7 @@ use std::process::{Command, Output};
 const FROM_BEGIN: &str = "probe begin { body() exit() }";
 /// The target's call of `exit_group`.
 const FROM_KERNEL: &str = r#"probe kernel.trace("sys_enter") {
-    if ($id == %( arch == "arm64" %? 94 %: 231 %) && pid() == target()) { body() exit() } }"#;
+    if ($id == syscall_num("exit_group") && pid() == target()) { body() exit() } }"#;
 const BODY: &str = "function body() {";
 /// A function that only prints would be left to userspace whole. One that asks for context cannot be.
 const BODY_IN_KERNEL: &str = r#"function body() { if (tid() == 0) error("idle");"#;

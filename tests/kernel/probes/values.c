@@ -32,7 +32,7 @@ volatile long sink;
 static inline int opposite(int n) { return -n; }
 CALLED int negative(int n) { return opposite(n); }
 
-CALLED long eight(signed char a, short b, int c, long d, unsigned char e, unsigned f, int g, long h) {
+CALLED long eight(char a, short b, int c, long d, unsigned char e, unsigned f, int g, long h) {
     return a + b + c + d + e + f + g + h;
 }
 

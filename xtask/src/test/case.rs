@@ -174,11 +174,12 @@ impl Case<'_> {
         }
         let check = test.section("check");
         let stdout = test.section("stdout").unwrap_or(if check.is_some() { "..." } else { "" });
-        Pattern::new(stdout)?.check(&self.read("stdout")).context("stdout")?;
+        let expected = |text| Pattern::new(text, self.boot.platform.architecture);
+        expected(stdout)?.check(&self.read("stdout")).context("stdout")?;
         let stderr = test.section("stderr").unwrap_or_default();
         let said = self.read("stderr");
         let said = said.split_inclusive('\n').filter(|line| !test.losses.expects(line));
-        Pattern::new(stderr)?.check(&said.collect::<String>()).context("stderr")?;
+        expected(stderr)?.check(&said.collect::<String>()).context("stderr")?;
         if let Some(check) = check {
             let mut shell = self.build.shell(check)?;
             shell.env("KERNEL", self.boot.platform.series.to_string()).current_dir(&self.folder);

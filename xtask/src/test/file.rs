@@ -177,7 +177,10 @@ impl TestFile {
             ensure!(expects, "nothing is expected: add `stdout`, `stderr` or `check`");
         }
         for stream in ["stdout", "stderr"] {
-            Pattern::new(self.section(stream).unwrap_or_default()).context(stream)?;
+            for architecture in Architecture::ALL {
+                Pattern::new(self.section(stream).unwrap_or_default(), architecture)
+                    .context(stream)?;
+            }
         }
         Ok(())
     }

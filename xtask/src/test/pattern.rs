@@ -1,7 +1,10 @@
-//! Expected output: exact lines, with `{{REGEX}}` for part of a line and `...` for any lines.
+//! Expected output: exact lines, with `{{REGEX}}` for part of a line, `...` for any lines, and
+//! `[ARCHITECTURE] ` before a line that only one has.
 
 use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
+
+use crate::guest::Architecture;
 
 pub struct Pattern<'a> {
     /// Each line's text and its regex, which `...` lacks.
@@ -9,8 +12,8 @@ pub struct Pattern<'a> {
 }
 
 impl<'a> Pattern<'a> {
-    pub fn new(text: &'a str) -> Result<Pattern<'a>> {
-        let lines = lines(text).map(|line| {
+    pub fn new(text: &'a str, architecture: Architecture) -> Result<Pattern<'a>> {
+        let lines = lines(text).filter_map(|line| on(architecture, line)).map(|line| {
             let regex = (line != "...").then(|| regex(line)).transpose();
             Ok((line, regex.with_context(|| format!("bad pattern: {line}"))?))
         });
@@ -49,6 +52,15 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.trim_end_matches('\n').split_terminator('\n')
 }
 
+/// The line without its mark, or `None` if that names another architecture.
+fn on(architecture: Architecture, line: &str) -> Option<&str> {
+    let marked = |it: Architecture| Some((it, line.strip_prefix(&format!("[{it}] "))?));
+    match Architecture::ALL.into_iter().find_map(marked) {
+        Some((only, rest)) => (only == architecture).then_some(rest),
+        None => Some(line),
+    }
+}
+
 fn regex(line: &str) -> Result<Regex> {
     let mut source = String::from("^");
     let mut rest = line;
@@ -69,7 +81,16 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, output: &str) -> bool {
-        Pattern::new(pattern).unwrap().check(output).is_ok()
+        Pattern::new(pattern, Architecture::X86_64).unwrap().check(output).is_ok()
+    }
+
+    #[test]
+    fn a_marked_line_is_expected_on_its_architecture_alone() {
+        let pattern = "[x86_64] a\n[arm64] b\n[kernel] c";
+        assert!(matches(pattern, "a\n[kernel] c"));
+        for wrong in ["b\n[kernel] c", "a\nb\n[kernel] c", "[kernel] c", "a"] {
+            assert!(!matches(pattern, wrong), "{wrong:?}");
+        }
     }
 
     #[test]
