@@ -22,6 +22,8 @@ pub struct Site {
     pub module: Arc<str>,
     /// `.anywhere`: it fires outside the cgroup of `--cgroup` too.
     pub is_anywhere: bool,
+    /// Its handler runs before the others on its event.
+    pub(crate) is_first: bool,
     /// Picks the processes that it is for.
     pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) tracking: Option<Arc<CallTracking>>,
@@ -140,6 +142,7 @@ impl Site {
             module,
             full_name: None,
             is_anywhere: false,
+            is_first: false,
             guard: None,
             tracking: None,
             scope: VariableSource::Empty,
@@ -172,7 +175,8 @@ impl Site {
     pub fn occasions(&self) -> impl Iterator<Item = Occasion> {
         let (exits, frame) =
             self.tracking.as_ref().map_or((&[][..], 0), |it| (&it.exits, it.frame));
-        let own = exits.is_empty().then(|| Occasion { runs: self.runs.clone(), frame, rank: 0 });
+        let rank = -i8::from(self.is_first);
+        let own = exits.is_empty().then(|| Occasion { runs: self.runs.clone(), frame, rank });
         let at = |it: &Station| Occasion {
             runs: Runs::Kernel(it.event.clone()),
             frame: it.frame,

@@ -97,6 +97,7 @@ fn kernel() -> Description {
     w.tracepoint("sys_exit", &[("regs", registers), ("ret", long)]);
     w.tracepoint("sched_switch", &[("preempt", uint), ("prev", task), ("next", task)]);
     w.tracepoint("sched_wakeup", &[("p", task)]);
+    w.tracepoint("sched_wakeup_new", &[("p", task)]);
     w.tracepoint("sched_process_fork", &[("parent", task), ("child", task)]);
     w.tracepoint("sched_process_exec", &[("p", task), ("old_pid", int)]);
     w.tracepoint("sched_process_exit", &[("p", task)]);

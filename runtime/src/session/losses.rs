@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rtap_diagnostic::Sources;
 use rtap_ir::abi::{self, Loss};
-use rtap_ir::{IndexVec, MissedCounters, Program, Span, SubjectId};
+use rtap_ir::{BpfProgram, IndexVec, MissedCounters, Program, ProgramKind, Span, SubjectId};
 
 use crate::attach::Links;
 use crate::datum::first_word;
@@ -79,6 +79,20 @@ fn describe(loss: Loss, count: u64) -> (String, &'static str) {
     }
 }
 
+fn remedy_for_missed(program: &Program, missed: &Missed) -> &'static str {
+    let on_tracepoint = |code: &BpfProgram| {
+        matches!(code.kind, ProgramKind::RawTracepoint | ProgramKind::BtfTracepoint { .. })
+            && missed.get(code.subject).is_some_and(|&count| count > 0)
+    };
+    if program.module.features.preemptible_tracepoints
+        && program.object.programs.iter().any(on_tracepoint)
+    {
+        "this kernel can preempt a tracepoint's handler; probe a system call or a function instead"
+    } else {
+        "probe fewer functions, and none that a handler or an interrupt calls"
+    }
+}
+
 /// Names the script text at some places, for each count that is not 0. Gives the total too.
 fn blame(counts: Vec<(&[Span], u64)>, sources: &Sources) -> (u64, String) {
     let counts: Vec<_> = counts.into_iter().filter(|&(_, count)| count > 0).collect();
@@ -119,12 +133,12 @@ pub(crate) fn count(
     errors: u64,
 ) -> Vec<Lost> {
     let (module, sources) = (&program.module, Sources::from(program.sources.clone()));
+    let remedy = remedy_for_missed(program, missed);
     let missed = module.subjects.iter().map(Vec::as_slice).zip(missed.iter().copied());
     let (count, places) = blame(missed.collect(), &sources);
     let message = format!(
         "the kernel missed {count} probe hits: they came while a handler was running on \
-         the same CPU, or too many calls were waiting to return{places} (probe fewer \
-         functions, and none that a handler or an interrupt calls)"
+         the same CPU, or too many calls were waiting to return{places} ({remedy})"
     );
     let mut all = vec![Lost { kind: "hits", count, message }];
     let read = |offset| control.map_or(0, |control| control.read(offset));

@@ -271,6 +271,7 @@ fn attach(
                 guard: None,
                 full_name: None,
                 is_anywhere: false,
+                is_first: false,
                 tracking: tracking.map(Arc::new),
                 scope: VariableSource::Code(Arc::new(ProbedCode { image, address, position, as_declared })),
             }),

@@ -53,6 +53,7 @@ const FAMILIES: &[(&str, Provider)] = &[
     ("kprobe.[module(S)].function(S).[call]", kernel_code::sites),
     ("kprobe.[module(S)].function(S).return.[maxactive(N)]", kernel_code::sites),
     ("kernel|module(S).trace(S)|tracepoint(S)", tracepoint::sites),
+    ("__first.trace(S)", tracepoint::sites),
     ("__syscall(N).signature(S).[return]", syscall::sites),
     ("__syscall.any|others.[return]", syscall::sites),
     ("__absent(S)", refused::absent),

@@ -126,7 +126,9 @@ pub(super) fn sites(resolver: &Resolver, point: &Point) -> Matches {
     let silent = tracepoints.iter().any(|tracepoint| needs_schedstats(&tracepoint.name))
         && search.name.prefix().starts_with("sched_stat")
         && resolver.target.setting("/proc/sys/kernel/sched_schedstats").as_deref() == Some("0");
-    let mut found = Found::from(tracepoints.into_iter().map(site).collect::<Vec<_>>());
+    let sites =
+        tracepoints.into_iter().map(|it| Site { is_first: point.has("__first"), ..site(it) });
+    let mut found = Found::from(sites.collect::<Vec<_>>());
     if silent {
         let warning =
             Diagnostic::warning(format!("{name} does not fire while kernel.sched_schedstats is 0"));
