@@ -10,26 +10,36 @@ use crate::datum::{Datum, before_nul, first_word};
 /// Runs a term's recipe for the string that it stands for.
 pub(crate) trait RecipeRunner {
     fn spell(&mut self, term: &[u8]) -> Result<Datum, Abort>;
+
+    /// Also says whether all generated code in it has a name. If not, the text must not be used,
+    /// as the user will not be warned.
+    fn try_spelling(&mut self, term: &[u8]) -> Result<(Datum, bool), Abort>;
 }
 
-fn decode(ty: Type, stored: &[u8], recipes: &mut dyn RecipeRunner) -> Result<Datum, Abort> {
+fn decode(
+    ty: Type,
+    stored: &[u8],
+    spell: impl FnOnce(&[u8]) -> Result<Datum, Abort>,
+) -> Result<Datum, Abort> {
     let stored = &stored[..ty.stored_size() as usize];
     let counted = || &stored[8..][..(first_word(stored) as usize).min(stored.len() - 8)];
     Ok(match ty {
         Type::Long | Type::Cursor => Datum::Long(first_word(stored) as i64),
         Type::String(_) => Datum::text(before_nul(stored)),
         Type::Bytes(_) => Datum::text(counted()),
-        Type::Term(_) => recipes.spell(counted())?,
+        Type::Term(_) => spell(counted())?,
     })
 }
 
 pub(super) fn decode_key(
     global: &Global,
     stored: &[u8],
-    recipes: &mut dyn RecipeRunner,
+    mut spell: impl FnMut(&[u8]) -> Result<Datum, Abort>,
 ) -> Result<Key, Abort> {
     let columns = global.keys.iter().enumerate();
-    columns.map(|(n, &ty)| decode(ty, &stored[global.key_offset(n) as usize..], recipes)).collect()
+    columns
+        .map(|(n, &ty)| decode(ty, &stored[global.key_offset(n) as usize..], &mut spell))
+        .collect()
 }
 
 pub(super) fn decode_element(
@@ -38,7 +48,7 @@ pub(super) fn decode_element(
     recipes: &mut dyn RecipeRunner,
 ) -> Result<Element, Abort> {
     Ok(match &global.holds {
-        Holds::Value(ty) => Element::Value(decode(*ty, stored, recipes)?),
+        Holds::Value(ty) => Element::Value(decode(*ty, stored, |it| recipes.spell(it))?),
         Holds::Aggregate(statistics) => {
             Element::Samples(stored.chunks(8).take(statistics.words()).map(first_word).collect())
         }

@@ -85,7 +85,7 @@ impl Log {
         let (start, value) = update.split_at(8 + global.key_size() as usize);
         let key = match self.spelt.get(start) {
             Some(key) => key.clone(),
-            None => self.remember(start, decode_key(global, &start[8..], recipes)?),
+            None => self.remember(start, decode_key(global, &start[8..], |it| recipes.spell(it))?),
         };
         let fits = match header.update {
             Update::Add => table.add(&key, first_word(value) as i64).is_some(),

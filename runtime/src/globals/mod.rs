@@ -8,6 +8,7 @@ mod nodes;
 mod quarters;
 mod table;
 mod turns;
+mod unnamed;
 
 use std::time::{Duration, Instant};
 

@@ -1,12 +1,13 @@
 //! Moves a global between the heap and its table in userspace.
 
 use rtap_ir::heap::{self, Quarters, Shape};
-use rtap_ir::{Change, Global, GlobalId, Home, Module};
+use rtap_ir::{Global, GlobalId, Module};
 use rustc_hash::FxHashMap;
 
 use super::encoding::{decode_element, decode_key, encode_element, encode_key};
 use super::nodes::{Nodes, read, take, write};
-use super::{Element, Key, RecipeRunner, Table, full};
+use super::unnamed::Unnamed;
+use super::{Element, Key, RecipeRunner, Table};
 use crate::Error;
 use crate::abort::Abort;
 use crate::load::Maps;
@@ -89,7 +90,7 @@ impl<'a> Side<'a> {
             let words = self.maps.heap.words(place)?;
             let raw_key = read(words, start, global.key_size());
             let payload = read(words, start + global.key_size(), global.payload_size());
-            let key = decode_key(global, &raw_key, recipes)?;
+            let key = decode_key(global, &raw_key, |it| recipes.spell(it))?;
             let element = decode_element(global, &payload, recipes)?;
             if let Some(originals) = &mut originals {
                 originals.0.insert(
@@ -106,10 +107,11 @@ impl<'a> Side<'a> {
     pub fn drain(
         &self,
         table: &mut Table<'_>,
+        unnamed: &mut Unnamed<'_>,
         recipes: &mut dyn RecipeRunner,
     ) -> Result<(), Abort> {
         let (global, size) = (self.global, self.global.payload_size());
-        let adds = !matches!(global.home, Home::Changes { change: Change::Store, .. });
+        let adds = table.is_additive();
         let in_lanes = |lane: u32| -> Result<Vec<Vec<u8>>, Error> {
             Ok(self.maps.lanes.at(lane)?.filter_map(|words| take(words, 0, size)).collect())
         };
@@ -118,8 +120,7 @@ impl<'a> Side<'a> {
             for part in parts {
                 element.merge(decode_element(global, &part, recipes)?, adds, global);
             }
-            let fits = table.merge(decode_key(global, key, recipes)?, element, adds);
-            if fits { Ok(()) } else { Err(full(global)) }
+            unnamed.take_in(key, element, table, recipes)
         };
         let Some(nodes) = self.nodes() else {
             let parts = match self.quarters.offset {

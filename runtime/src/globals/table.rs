@@ -4,9 +4,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rtap_ir::{Global, Holds, KeyMask, Order, SortBy};
+use rtap_ir::{Change, Global, Holds, Home, KeyMask, Order, SortBy};
 use rustc_hash::FxHashMap;
 
+use super::full;
+use crate::abort::Abort;
 use crate::datum::Datum;
 
 pub(crate) type Key = Rc<[Datum]>;
@@ -118,6 +120,16 @@ impl<'a> Table<'a> {
             None => return self.insert(key, change),
         }
         true
+    }
+
+    /// Whether the handlers' changes add to an element, and do not replace it.
+    pub fn is_additive(&self) -> bool {
+        !matches!(self.global.home, Home::Changes { change: Change::Store, .. })
+    }
+
+    /// Merges what handlers have done to an element.
+    pub fn take_change(&mut self, key: Key, change: Element) -> Result<(), Abort> {
+        if self.merge(key, change, self.is_additive()) { Ok(()) } else { Err(full(self.global)) }
     }
 
     fn insert(&mut self, key: Key, element: Element) -> bool {

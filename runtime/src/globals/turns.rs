@@ -10,6 +10,7 @@ use rtap_ir::{GlobalId, Home, IndexVec, MapRole, ProgramKind};
 use super::footprint::Role;
 use super::log::Log;
 use super::quarters::{Originals, Side, Version};
+use super::unnamed::Unnamed;
 use super::{Footprint, Globals, RecipeRunner, patiently};
 use crate::Error;
 use crate::abort::Abort;
@@ -27,10 +28,11 @@ pub(crate) struct Kernel<'a> {
     published: IndexVec<GlobalId, [Option<u64>; 2]>,
     /// Of what a pausing block has downloaded.
     originals: IndexVec<GlobalId, Originals>,
+    unnamed: IndexVec<GlobalId, Unnamed<'a>>,
 }
 
 impl<'a> Kernel<'a> {
-    pub fn new(maps: &'a Maps, handlers: &Handlers<'_>) -> Result<Kernel<'a>, Error> {
+    pub fn new(maps: &'a Maps, handlers: &Handlers<'a>) -> Result<Kernel<'a>, Error> {
         let module = &handlers.program.module;
         let instant = handlers.loaded().find(|(program, _)| program.kind == ProgramKind::Instant);
         let missed = instant
@@ -43,6 +45,7 @@ impl<'a> Kernel<'a> {
             log: Log::open(maps)?,
             published: module.per_global([None; 2]),
             originals: module.globals.iter().map(|_| Originals::default()).collect(),
+            unnamed: module.globals.iter().map(Unnamed::new).collect(),
         })
     }
 
@@ -143,8 +146,8 @@ impl<'a> Globals<'a> {
         blocks: &Footprint,
         recipes: &mut dyn RecipeRunner,
     ) -> Result<(), Abort> {
-        let Some(kernel) = &mut self.kernel else { return Ok(()) };
-        let mut result = Ok(());
+        let mut result = self.release(blocks.looks.union(&blocks.writes).copied(), recipes);
+        let Some(kernel) = &mut self.kernel else { return result };
         for &id in &blocks.looks {
             let (version, originals) = match self.module[id].home {
                 Home::Locked { .. } if blocks.role == Role::Pausing => {
@@ -178,13 +181,27 @@ impl<'a> Globals<'a> {
         is_wanted: fn(bool) -> bool,
         recipes: &mut dyn RecipeRunner,
     ) -> Result<(), Abort> {
-        let Some(Kernel { maps, .. }) = self.kernel else { return Ok(()) };
+        let Some(Kernel { maps, unnamed, .. }) = &mut self.kernel else { return Ok(()) };
         let mut result = Ok(());
         for (id, global) in self.module.globals.iter_enumerated() {
             if matches!(global.home, Home::Changes { epochs, .. } if is_wanted(epochs)) {
-                result =
-                    result.and(self.side(maps, id, epoch).drain(&mut self.tables[id], recipes));
+                let side = Side::new(maps, self.module, id, epoch);
+                result = result.and(side.drain(&mut self.tables[id], &mut unnamed[id], recipes));
             }
+        }
+        result
+    }
+
+    /// Takes in the changes to some globals that have waited for names.
+    fn release(
+        &mut self,
+        globals: impl Iterator<Item = GlobalId>,
+        recipes: &mut dyn RecipeRunner,
+    ) -> Result<(), Abort> {
+        let Some(Kernel { unnamed, .. }) = &mut self.kernel else { return Ok(()) };
+        let mut result = Ok(());
+        for id in globals {
+            result = result.and(unnamed[id].release(&mut self.tables[id], recipes));
         }
         result
     }
@@ -243,6 +260,7 @@ impl<'a> Globals<'a> {
     ) -> Result<(), Abort> {
         let Some(Kernel { maps, .. }) = self.kernel else { return Ok(()) };
         let mut result = self.drain(maps.control.side(abi::GATE_EPOCH), |_| true, recipes);
+        result = result.and(self.release(self.module.globals.indices(), recipes));
         for &id in &blocks.looks {
             if let Home::Owned { .. } | Home::Locked { .. } = self.module[id].home {
                 let side = self.side(maps, id, 0);

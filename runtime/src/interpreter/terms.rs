@@ -180,4 +180,11 @@ impl RecipeRunner for Interpreter<'_> {
         }
         Ok(text.unwrap_or_else(|| Datum::zero(Type::String(0))))
     }
+
+    fn try_spelling(&mut self, term: &[u8]) -> Result<(Datum, bool), Abort> {
+        let so_far = std::mem::take(&mut self.host.stacks.nameless);
+        let text = self.spell(term);
+        let in_this = std::mem::replace(&mut self.host.stacks.nameless, so_far);
+        Ok((text?, !in_this.was_met))
+    }
 }

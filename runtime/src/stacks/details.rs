@@ -25,7 +25,8 @@ pub struct Details {
     described: Option<(Map, u32)>,
     max_frames: usize,
     codes: Recent<u64, Arc<Code>, 100_000>,
-    continuations: Recent<u64, Walked, 20_000>,
+    /// Each with its process.
+    continuations: Recent<u64, (Walked, u32), 20_000>,
     /// By the pids that handlers see, each with when it was last needed.
     perf_maps: FxHashMap<u32, (PerfMap, u64)>,
     clock: u64,
@@ -56,7 +57,11 @@ impl Details {
         let word = |nth: usize| u64_at(record, 8 * nth);
         if word(0)? == Detail::StackCopy as u64 {
             let walked = self.finish(record, files)?;
-            self.continuations.insert(word(1)?, walked);
+            let process = word(CopyWord::Process as usize)? as u32;
+            if walked.has_generated_code() {
+                self.perf_map(process).hold_file();
+            }
+            self.continuations.insert(word(1)?, (walked, process));
             return Some(());
         }
         if let Some((map, count)) = &mut self.described {
@@ -112,7 +117,7 @@ impl Details {
         frame.0
     }
 
-    pub fn continuation(&self, id: u64) -> Option<Walked> {
+    pub fn continuation(&self, id: u64) -> Option<(Walked, u32)> {
         self.continuations.get(&id).cloned()
     }
 
@@ -127,9 +132,5 @@ impl Details {
         let (map, used) = self.perf_maps.entry(process).or_insert_with(open);
         *used = self.clock;
         map
-    }
-
-    pub fn advice(&self) -> impl Iterator<Item = &'static str> {
-        self.perf_maps.values().filter_map(|(map, _)| map.advice())
     }
 }

@@ -1,6 +1,6 @@
 //! The names of code that a process has made while it runs, from its `/tmp/perf-PID.map`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
@@ -20,12 +20,20 @@ const LONGEST_LINE: u64 = 4096;
 const ADVICE: [(&str, &str); 3] = [
     (
         "libjvm.so",
-        "Java frames have no names: run java with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` before rtap ends, or add -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+        "Java frames have no names: run java with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` before the script prints them; for what it prints at the end, you can instead add -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
     ),
     ("libnode.so", NODE),
     ("node", NODE),
 ];
 const NODE: &str = "JavaScript frames have no names: run node with --perf-basic-prof, and with --interpreted-frames-native-stack for those that it interprets";
+
+/// Generated code that has gone without a name.
+#[derive(Default)]
+pub struct Nameless {
+    pub was_met: bool,
+    /// What to tell the user, where that was for want of a map.
+    pub advice: BTreeSet<&'static str>,
+}
 
 pub struct PerfMap {
     /// Its `/tmp`, which is held so that the map can be found after the process has gone.
@@ -39,7 +47,6 @@ pub struct PerfMap {
     /// By where each starts: its end, and its name.
     functions: BTreeMap<u64, (u64, String)>,
     advice: Option<&'static str>,
-    was_asked: bool,
 }
 
 impl PerfMap {
@@ -67,7 +74,6 @@ impl PerfMap {
             checked: None,
             functions: BTreeMap::new(),
             advice: ADVICE.iter().find(|(name, _)| has(name)).map(|(_, advice)| *advice),
-            was_asked: false,
         };
         map.hold_file();
         map
@@ -113,8 +119,11 @@ impl PerfMap {
         }
     }
 
-    pub fn function_at(&mut self, address: u64) -> Option<(FrameSymbol, FrameModule)> {
-        self.was_asked = true;
+    pub fn function_at(
+        &mut self,
+        address: u64,
+        nameless: &mut Nameless,
+    ) -> Option<(FrameSymbol, FrameModule)> {
         let is_known = |map: &PerfMap| {
             map.functions.range(..=address).next_back().is_some_and(|it| address < it.1.0)
         };
@@ -122,18 +131,17 @@ impl PerfMap {
             self.catch_up();
             self.checked = Some(Instant::now());
         }
-        let (start, (end, name)) =
-            self.functions.range(..=address).next_back().filter(|_| is_known(self))?;
+        if !is_known(self) {
+            nameless.was_met = true;
+            nameless.advice.extend(self.advice.filter(|_| self.file.is_none()));
+            return None;
+        }
+        let (start, (end, name)) = self.functions.range(..=address).next_back()?;
         let module = FrameModule { path: format!("/tmp/{}", self.name), offset: address, size: 0 };
         Some((
             FrameSymbol { name: name.clone(), offset: address - start, size: end - start },
             module,
         ))
-    }
-
-    /// What to tell the user, if frames have gone without names for want of a map.
-    pub fn advice(&self) -> Option<&'static str> {
-        self.advice.filter(|_| self.was_asked && self.file.is_none())
     }
 }
 

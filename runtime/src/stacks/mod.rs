@@ -35,6 +35,7 @@ use rtap_ir::{Intrinsic, Limits, Program};
 
 use architecture::HOST;
 use history::AddressHistory;
+use jit::Nameless;
 use kernel::KernelSymbols;
 use lines::SourceLines;
 use recent::RecentTexts;
@@ -72,6 +73,7 @@ pub struct Stacks {
     threads: Option<Threads>,
     /// As handlers see it; 0 if there is none.
     target: u32,
+    pub nameless: Nameless,
     pub profile: Profile,
 }
 
@@ -88,6 +90,7 @@ impl Stacks {
             recent: RecentTexts::default(),
             threads: None,
             target: 0,
+            nameless: Nameless::default(),
             profile: Profile::default(),
         }
     }
@@ -117,14 +120,9 @@ impl Stacks {
         let late = "user backtraces may be cut short in new programs and libraries, because perf \
             events are not allowed: run as root, or set kernel.perf_event_paranoid to 2";
         let is_late = self.watcher.as_ref().is_some_and(|watcher| watcher.is_late);
-        let mut all: BTreeSet<_> = self
-            .kernel
-            .are_hidden()
-            .then_some(hidden)
-            .into_iter()
-            .chain(is_late.then_some(late))
-            .collect();
-        self.watcher.iter().for_each(|watcher| all.extend(watcher.findings().details.advice()));
+        let mut all = self.nameless.advice.clone();
+        all.extend(self.kernel.are_hidden().then_some(hidden));
+        all.extend(is_late.then_some(late));
         all
     }
 

@@ -5,6 +5,7 @@ use rtap_ir::stacks::python::Frame;
 use rtap_ir::stacks::{self, Place, Style};
 
 use super::style::{FrameModule, FrameSymbol, NamedFrame};
+use super::walk::Walked;
 use super::{FrameKind, Stacks, python};
 
 /// A captured user stack.
@@ -25,7 +26,7 @@ impl Stacks {
         let has_addresses = stack.flags & stacks::WITH_ADDRESSES != 0;
         let mut truncated = stack.flags & stacks::TRUNCATED != 0;
         let (mut places, mut runs) = (Vec::new(), Vec::<Vec<NamedFrame>>::new());
-        let mut is_in_run = false;
+        let (mut process, mut is_in_run) = (stack.process, false);
         for words in stack.words.chunks(1 + usize::from(has_addresses)) {
             let findings = || self.watcher.as_ref().map(|watcher| watcher.findings());
             if let Some(frame) = Frame::of(words[0]) {
@@ -35,8 +36,9 @@ impl Stacks {
                 runs.last_mut().into_iter().zip(named).for_each(|(run, named)| run.push(named));
                 is_in_run = frame.0 & Frame::IS_ENTRY == 0;
             } else if let Some(id) = Place(words[0]).continuation() {
-                let rest =
-                    findings().and_then(|it| it.details.continuation(id)).unwrap_or_default();
+                let found = findings().and_then(|it| it.details.continuation(id));
+                let rest;
+                (rest, process) = found.unwrap_or((Walked::default(), process));
                 truncated = !rest.is_complete || places.len() + rest.frames.len() > self.max_frames;
                 places.extend(
                     rest.frames.into_iter().map(|(place, at)| (place, has_addresses.then_some(at))),
@@ -56,10 +58,7 @@ impl Stacks {
             if style == Style::Folded {
                 native.extend(self.inlined_frames(place).into_iter().flatten());
             }
-            native.push(NamedFrame {
-                zeros,
-                ..self.user_frame(place, address, stack.process, style)
-            });
+            native.push(NamedFrame { zeros, ..self.user_frame(place, address, process, style) });
         }
         (python::interleave(native, runs, truncated), truncated)
     }
@@ -92,10 +91,8 @@ impl Stacks {
             let frame = NamedFrame::bare(address.unwrap_or(place.0 & !Place::AFTER_CALL));
             let watcher = self.watcher.as_ref().filter(|_| process != 0 && style != Style::Address);
             let named = watcher.and_then(|it| {
-                it.findings()
-                    .details
-                    .perf_map(process)
-                    .function_at(frame.address.wrapping_sub(before))
+                let address = frame.address.wrapping_sub(before);
+                it.findings().details.perf_map(process).function_at(address, &mut self.nameless)
             });
             let Some((symbol, module)) = named else { return frame };
             let symbol = Some(FrameSymbol { offset: symbol.offset + before, ..symbol });

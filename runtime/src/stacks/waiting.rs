@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rtap_images::bytes::u64_at;
-use rtap_ir::stacks::{self, Place};
+use rtap_ir::stacks;
 use rustc_hash::FxHashMap;
 
 use super::walk::{Registers, walk};
@@ -91,8 +91,8 @@ impl Threads {
         }
         let is_cut = !(walked.is_complete || words.is_empty()) || words.len() > self.max_frames;
         words.truncate(self.max_frames);
-        let has_jit = walked.frames.iter().any(|(place, _)| place.0 & Place::IN_FILE == 0);
+        let process = if walked.has_generated_code() { thread.process() } else { 0 };
         let flags = stacks::USER | if is_cut { stacks::TRUNCATED } else { 0 };
-        Some([&[flags, if has_jit { thread.process().into() } else { 0 }], &words[..]].concat())
+        Some([&[flags, process.into()], &words[..]].concat())
     }
 }

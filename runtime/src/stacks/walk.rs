@@ -37,6 +37,13 @@ pub struct Walked {
     pub is_complete: bool,
 }
 
+impl Walked {
+    /// Whether it has a frame that only its process's perf map can name.
+    pub fn has_generated_code(&self) -> bool {
+        self.frames.iter().any(|(place, _)| place.in_file().is_none())
+    }
+}
+
 enum Onward {
     To(Registers),
     Nowhere,
