@@ -41,7 +41,8 @@ impl<'a> KallsymsLine<'a> {
                 let (name, rest) = label.split_at(memchr::memchr(b'\t', label)?);
                 (name, rest.strip_prefix(b"\t[")?)
             }
-            None => (label, &[][..]),
+            // Not `&[]`: with AVX-512, `memcmp` is very slow at a pointer that leads nowhere.
+            None => label.split_at(label.len()),
         };
         let (kind, name_start) = (line[KIND_COLUMN], start + NAME_COLUMN);
         Some(KallsymsLine { address, name, module, kind, name_start })
