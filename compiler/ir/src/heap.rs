@@ -99,6 +99,9 @@ pub enum Kind {
     Concurrent { counted: bool, lanes: bool },
 }
 
+/// The most bytes of a [`KeyPart`].
+pub const KEY_PART: u32 = 32;
+
 /// A stretch of a stored key.
 #[derive(Clone, Debug)]
 pub struct KeyPart {
@@ -107,7 +110,7 @@ pub struct KeyPart {
     pub ended: Option<Ended>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ended {
     /// The word at this offset is 0.
     Zero(u32),
@@ -152,19 +155,18 @@ impl Shape {
 
     /// The parts of each column. A long one is mostly padding, so it comes in several.
     pub fn key_parts(&self) -> Vec<Vec<KeyPart>> {
-        const PART: u32 = 32;
         let mut start = 0;
         let column = |ty: &Type| {
             let (first, size) = (start, ty.stored_size());
             start += size;
             let part = |offset: u32| KeyPart {
-                words: first + offset..first + size.min(offset + PART),
+                words: first + offset..first + size.min(offset + KEY_PART),
                 ended: (offset > 0).then(|| match ty {
                     Type::String(_) => Ended::Zero(first + offset - 8),
                     _ => Ended::AtMost(first, offset - 8),
                 }),
             };
-            (0..size).step_by(PART as usize).map(part).collect()
+            (0..size).step_by(KEY_PART as usize).map(part).collect()
         };
         self.keys.iter().map(column).collect()
     }

@@ -14,8 +14,9 @@ use rtap_ir::heap::{
 
 use super::elements::FULL;
 use super::heap::{Heap, load_link, reference_of, store_link};
+use super::keys::Keys;
 use super::order::Order;
-use super::search::{Missed, require_key};
+use super::search::Missed;
 use super::{Selector, control};
 use crate::code::{AGAIN, Address, Code, DONE, Label, MAX_TURNS, Operand, Var, args};
 
@@ -42,6 +43,7 @@ const CLAIMED: i32 = 3;
 #[derive(Clone, Copy)]
 struct Insert<'a> {
     shape: &'a Shape,
+    keys: &'a Keys,
     heap: Heap,
     order: Order,
     allocate: Routine,
@@ -59,9 +61,8 @@ impl Selector<'_> {
             unreachable!("it is asked by kind")
         };
         let lane_bytes = lanes.then_some(layout.lane_bytes);
-        let order = self.order();
-        let claim =
-            Insert { shape, heap, order, allocate: self.allocator(), counted, lane_bytes }.step();
+        let (keys, order, allocate) = (&self.keys(shape), self.order(), self.allocator());
+        let claim = Insert { shape, keys, heap, order, allocate, counted, lane_bytes }.step();
         let claim = self.add_routine("claim", claim);
         let mut missed = self.search(id);
         let Missed { ref mut code, header, key, hash, bucket, nothing } = missed;
@@ -184,7 +185,7 @@ impl Insert<'_> {
         code.branch(Cond::Eq, own, filling, found);
         code.branch(Cond::Ne, own, hash, other);
         let key = code.load(state.at(WANTED_KEY));
-        require_key(code, self.order, self.shape, node, key.at(0), other);
+        self.keys.require(code, node, key.at(0), other);
         code.bind(found);
         // Its value is read as it was cleared, and not as its last element left it.
         self.order.fence(code);

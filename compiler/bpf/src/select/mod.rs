@@ -8,6 +8,7 @@ mod control;
 mod elements;
 mod globals;
 mod heap;
+mod keys;
 mod locks;
 mod memory;
 mod order;
@@ -36,6 +37,7 @@ use rustc_hash::FxHashMap;
 
 use self::control::{Exits, Nest};
 use self::elements::Known;
+use self::keys::Middle;
 use self::output::Batch;
 use self::storage::{Arena, Storage};
 use crate::code::{Address, Code, Label, Var};
@@ -144,6 +146,8 @@ enum RoutineKey {
     Zero,
     Compare { words: u32 },
     Digits { radix: i64, upper: bool },
+    HashKey(Middle),
+    CompareKey(Middle),
     Find(ShapeId),
     Obtain(ShapeId),
     Search(ShapeId),

@@ -1,14 +1,12 @@
-//! Hashing a key, and finding its node. Arrays of every kind chain their buckets alike.
+//! Finding a key's node. Arrays of every kind chain their buckets alike.
 
 use rtap_asm::{Alu, Cond, Helper, Routine};
 use rtap_ir::abi;
-use rtap_ir::heap::{
-    BUCKETS, CHAIN, Ended, FILLING, HASH, KEY, Kind, MULTIPLIER, NEXT_AGE, Shape, ShapeId, TAKEN,
-};
+use rtap_ir::heap::{BUCKETS, CHAIN, FILLING, HASH, Kind, NEXT_AGE, Shape, ShapeId};
 
 use super::concurrent::fill;
 use super::heap::{Heap, load_link};
-use super::order::Order;
+use super::keys::Keys;
 use super::{RoutineKey, Selector, control};
 use crate::code::{AGAIN, Address, Code, DONE, Label, MAX_TURNS, Operand, Var, args};
 
@@ -42,64 +40,10 @@ impl Missed {
     }
 }
 
-/// Has `visit` write code for each word of a key, up to where each of its columns ends.
-fn for_words(code: &mut Code, shape: &Shape, key: Address, mut visit: impl FnMut(&mut Code, u32)) {
-    for column in shape.key_parts() {
-        let end = code.label();
-        for part in column {
-            let (offset, most) = match part.ended {
-                None => (None, 0),
-                Some(Ended::Zero(offset)) => (Some(offset), 0),
-                Some(Ended::AtMost(offset, most)) => (Some(offset), most),
-            };
-            if let Some(offset) = offset {
-                let word = code.load(key + offset);
-                code.branch(Cond::Le, word, most, end);
-            }
-            part.words.step_by(8).for_each(|offset| visit(code, offset));
-        }
-        code.bind(end);
-    }
-}
-
-/// As [`Shape::hash`].
-fn hash(code: &mut Code, shape: &Shape, key: Address) -> Operand {
-    let (hash, multiplier) = (code.load(control(abi::SEED)), code.copy_of(MULTIPLIER as i64));
-    for_words(code, shape, key, |code, offset| {
-        let (word, high) = (code.load(key + offset), code.alu(Alu::Rsh, hash, 32));
-        let mixed = code.alu(Alu::Xor, hash, word);
-        let mixed = code.alu(Alu::Xor, mixed, high);
-        let next = code.alu(Alu::Mul, mixed, multiplier);
-        code.set(hash, next);
-    });
-    let hash = code.alu(Alu::And, hash, !FILLING as i64);
-    code.alu(Alu::Or, hash, TAKEN as i64)
-}
-
 fn bucket(code: &mut Code, shape: &Shape, header: Address, hash: Operand) -> Address {
     let nth = code.alu(Alu::Rsh, hash, 64 - shape.bucket_bits);
     let offset = code.alu(Alu::Lsh, nth, 2);
     code.index(header + BUCKETS, offset)
-}
-
-/// Goes on if a node, whose hash is the key's, has this key, and else to `other`.
-pub fn require_key(
-    code: &mut Code,
-    order: Order,
-    shape: &Shape,
-    node: Var,
-    key: Address,
-    other: Label,
-) {
-    if matches!(shape.kind, Kind::Concurrent { .. }) {
-        // Another CPU may just have filled it, and wrote the hash last.
-        order.fence(code);
-    }
-    // Its ends are those of the node's key, of which the verifier learns nothing that lasts.
-    for_words(code, shape, node.at(KEY), |code, offset| {
-        let (own, wanted) = (code.load(node.at(KEY + offset)), code.load(key + offset));
-        code.branch(Cond::Ne, own, wanted, other);
-    });
 }
 
 /// What a glance at a key's bucket may lead to.
@@ -121,8 +65,9 @@ impl Selector<'_> {
         {
             return;
         }
-        let (heap, order, code) = (self.heap(), self.order(), &mut self.code);
-        let ([other, unsettled], hash) = (code.labels(), hash(code, shape, key));
+        let (keys, heap, order, code) =
+            (self.keys(shape), self.heap(), self.order(), &mut self.code);
+        let ([other, unsettled], hash) = (code.labels(), keys.hash(code, key));
         let first = bucket(code, shape, header, hash);
         let first = load_link(code, first);
         code.branch(Cond::Eq, first, 0, to.absent.unwrap_or(unsettled));
@@ -130,7 +75,7 @@ impl Selector<'_> {
         code.set(to.node, node);
         let own = code.load(node.at(HASH));
         code.branch(Cond::Ne, own, hash, other);
-        require_key(code, order, shape, node, key, unsettled);
+        keys.require(code, node, key, unsettled);
         code.jump(to.found);
         code.bind(other);
         let next = load_link(code, node.at(CHAIN));
@@ -157,11 +102,12 @@ impl Selector<'_> {
 
     /// Starts a routine that returns a key's node, if it has one.
     pub(super) fn search(&mut self, id: ShapeId) -> Missed {
-        let (shape, heap, order) = (&self.module.layout.shapes[id], self.heap(), self.order());
-        let step = self.routine(RoutineKey::Search(id), "search", |_| step(shape, heap, order));
+        let shape = &self.module.layout.shapes[id];
+        let (keys, heap) = (self.keys(shape), self.heap());
+        let step = self.routine(RoutineKey::Search(id), "search", |_| step(&keys, heap));
         let (mut code, [header, key]) = Code::new();
         let (state, [absent, nothing]) = (code.local(STATE_SIZE), code.labels());
-        let hash = hash(&mut code, shape, key.at(0));
+        let hash = keys.hash(&mut code, key.at(0));
         let mut link = bucket(&mut code, shape, header.at(0), hash);
         if shape.key_size() <= SHORT_KEY {
             let (first, other) = (load_link(&mut code, link), code.label());
@@ -169,7 +115,7 @@ impl Selector<'_> {
             let node = heap.node(&mut code, first, nothing);
             let own = code.load(node.at(HASH));
             code.branch(Cond::Ne, own, hash, other);
-            require_key(&mut code, order, shape, node, key.at(0), other);
+            keys.require(&mut code, node, key.at(0), other);
             code.ret(node);
             code.bind(other);
             link = node.at(CHAIN);
@@ -191,7 +137,7 @@ impl Selector<'_> {
 }
 
 /// A callback of `bpf_loop`: stays at a node that has the key, or moves to the next, which may be 0.
-fn step(shape: &Shape, heap: Heap, order: Order) -> Code {
+fn step(keys: &Keys, heap: Heap) -> Code {
     let (mut code, [_turn, state]) = Code::new();
     let [other, astray, done] = code.labels();
     let at = code.load(state.at(AT));
@@ -199,7 +145,7 @@ fn step(shape: &Shape, heap: Heap, order: Order) -> Code {
     let (own, wanted) = (code.load(node.at(HASH)), code.load(state.at(WANTED_HASH)));
     code.branch(Cond::Ne, own, wanted, other);
     let key = code.load(state.at(WANTED_KEY));
-    require_key(&mut code, order, shape, node, key.at(0), other);
+    keys.require(&mut code, node, key.at(0), other);
     code.ret(DONE);
     code.bind(other);
     let next = load_link(&mut code, node.at(CHAIN));

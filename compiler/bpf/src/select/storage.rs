@@ -12,7 +12,7 @@ use crate::code::{Address, Base, Operand};
 use crate::flow::Position;
 
 /// The largest buffer that goes on the stack.
-const MAX_ON_STACK: u32 = 160;
+pub const MAX_ON_STACK: u32 = 160;
 /// The longest literal that is written from immediates.
 const INLINE_LITERAL: usize = 32;
 
