@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use rtap_images::{DebugFiles, Kallsyms, KernelFiles};
 use rtap_ir::Architecture;
+use rustc_hash::FxHashMap;
 
 use crate::dwarf::Linking;
 use crate::{
@@ -17,7 +18,7 @@ pub struct Machine {
     kernel: KernelFiles,
     debug: DebugFiles,
     architecture: OnceLock<&'static Architecture>,
-    config: OnceLock<String>,
+    config: OnceLock<FxHashMap<String, String>>,
     kallsyms: OnceLock<Option<Kallsyms>>,
     subsystems: OnceLock<Option<Subsystems>>,
     listed: OnceLock<Option<Arc<Traceable>>>,
@@ -183,9 +184,12 @@ impl Target for Machine {
     }
 
     fn config(&self, name: &str) -> Option<String> {
-        let config = self.config.get_or_init(|| self.kernel.read_config().unwrap_or_default());
-        let start = config.find(&format!("\n{name}="))? + name.len() + 2;
-        Some(config[start..].lines().next()?.trim_matches('"').to_owned())
+        let options = self.config.get_or_init(|| {
+            let text = self.kernel.read_config().unwrap_or_default();
+            let set = text.lines().filter_map(|line| line.split_once('='));
+            set.map(|(name, value)| (name.into(), value.trim_matches('"').into())).collect()
+        });
+        options.get(name).cloned()
     }
 
     fn is_running(&self) -> bool {
