@@ -38,7 +38,12 @@ pub fn compile(tracers: &Tracers, rounds: usize) -> Result<()> {
     let arguments = ["-r", &release()?, "-p4", "callgraph.rtp"];
     let mut entrants = vec![tracers.rtap(&arguments)];
     // The distribution's stap, which builds modules with the distribution's compiler.
-    entrants.extend(tracers.staps.last().map(|stap| entrant(stap, &arguments)));
+    if let Some((name, mut stap)) = tracers.staps.last().map(|stap| entrant(stap, &arguments)) {
+        match stap.read() {
+            Ok(_) => entrants.push((name, stap)),
+            Err(_) => println!("\n{name}: cannot build a module for this kernel, so not compared"),
+        }
+    }
     time("Compile the ethtool call graph, stap's cache warm", &mut entrants, rounds)
 }
 
@@ -82,8 +87,14 @@ fn release() -> Result<String> {
 
 /// Reports wall time, after a round that warms the caches.
 fn time(title: &str, entrants: &mut [Entrant], rounds: usize) -> Result<()> {
+    // The kernel holds up an attachment until a grace period after the last run's detachment.
+    const REST: Duration = Duration::from_millis(200);
+    let rested = |command: &mut Command| {
+        thread::sleep(REST);
+        milliseconds(command)
+    };
     interleave(entrants, 1, milliseconds)?;
-    report(title, " ms", &interleave(entrants, rounds, milliseconds)?);
+    report(title, " ms", &interleave(entrants, rounds, rested)?);
     Ok(())
 }
 
