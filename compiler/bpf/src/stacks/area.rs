@@ -1,7 +1,8 @@
 //! Finds the mapping, and so the file, behind a user address.
 //!
-//! It reads the process's maple tree without a lock, which RCU makes safe, and checks what it
-//! finds. `bpf_find_vma` will not do: with interrupts off it works once, and then is busy.
+//! It reads the process's maple tree without a lock, and checks what it finds. A node that another
+//! thread has just replaced has lost its first pivots and leads astray, so after a miss it starts
+//! again at the root. `bpf_find_vma` will not do: with interrupts off it works once, and then is busy.
 
 use rtap_asm::Reg::{R0, R1, R2, R3, R4, R7, R8, R9};
 use rtap_asm::Size::{U32, U64};
@@ -17,8 +18,8 @@ const TYPE_BITS: i32 = 0xf << 3;
 const LEAF: i32 = 1 << 3;
 /// An inner node that also tracks gaps, and so has fewer slots.
 const WITH_GAPS: i32 = 3 << 3;
-/// Enough for a million mappings.
-const MAX_DEPTH: i32 = 8;
+/// The nodes that are read for one address. A thousand mappings take three levels, and a million seven.
+const MAX_STEPS: i32 = 20;
 
 /// Sets the variables that describe the process, given its `mm_struct`.
 pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
@@ -33,9 +34,9 @@ pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
 /// nothing is mapped there.
 pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
     let mut b = Builder::new(&module.members);
-    let (address, entry, depth) = (R7, R8, R9);
-    let [search, descend, with_gaps, chosen, anonymous, found, missing] =
-        [(); 7].map(|()| b.label());
+    let (address, entry, steps) = (R7, R8, R9);
+    let [search, descend, with_gaps, chosen, again, anonymous, found, missing] =
+        [(); 8].map(|()| b.label());
     b.mov(WORK, R1);
     b.mov(address, R2);
     b.get(R1, Variable::AreaStart);
@@ -45,14 +46,14 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
 
     b.bind(search);
     b.get(entry, Variable::Root);
-    b.mov(depth, 0);
+    b.mov(steps, 0);
     b.bind(descend);
-    b.branch(Cond::Eq, depth, MAX_DEPTH, missing);
-    b.alu(Alu::Add, depth, 1);
+    b.branch(Cond::Eq, steps, MAX_STEPS, missing);
+    b.alu(Alu::Add, steps, 1);
     b.mov(R3, entry);
     b.alu(Alu::And, R3, -TREE_NODE_BYTES);
     b.read(Helper::ProbeReadKernel, Variable::Node, TREE_NODE_BYTES, R3, 0);
-    b.branch(Cond::Ne, R0, 0, missing);
+    b.branch(Cond::Ne, R0, 0, again);
     b.mov(R2, entry);
     b.alu(Alu::And, R2, TYPE_BITS);
     b.branch(Cond::Eq, R2, WITH_GAPS, with_gaps);
@@ -62,20 +63,30 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
     b.bind(chosen);
     b.branch(Cond::Ne, R2, LEAF, descend);
 
-    b.member(R1, entry, Member::AreaEnd);
-    b.branch(Cond::Ge, address, R1, missing);
-    b.set(Variable::AreaEnd, R1);
-    b.member(R9, entry, Member::AreaStart);
-    b.branch(Cond::Lt, address, R9, missing);
-    b.set(Variable::AreaStart, R9);
-    b.member(R1, entry, Member::AreaFlags);
-    b.set(Variable::AreaFlags, R1);
-    b.member(R7, entry, Member::AreaFile);
+    for (variable, member) in [
+        (Variable::AreaStart, Member::AreaStart),
+        (Variable::AreaEnd, Member::AreaEnd),
+        (Variable::AreaFlags, Member::AreaFlags),
+        (Variable::AreaFile, Member::AreaFile),
+        (Variable::AreaBias, Member::AreaPage),
+    ] {
+        b.member(R1, entry, member);
+        b.set(variable, R1);
+    }
+    // A mapping that is being split or joined gets another start, and with it another page.
+    let start = entry;
+    b.member(start, entry, Member::AreaStart);
+    b.get(R1, Variable::AreaStart);
+    b.branch(Cond::Ne, start, R1, again);
+    b.branch(Cond::Lt, address, start, again);
+    b.get(R1, Variable::AreaEnd);
+    b.branch(Cond::Ge, address, R1, again);
+    b.get(R7, Variable::AreaFile);
     b.branch(Cond::Eq, R7, 0, anonymous);
 
-    b.member(R1, entry, Member::AreaPage);
+    b.get(R1, Variable::AreaBias);
     b.alu(Alu::Lsh, R1, module.features.paging.page_shift as i32);
-    b.alu(Alu::Sub, R1, R9);
+    b.alu(Alu::Sub, R1, start);
     b.set(Variable::AreaBias, R1);
     let (inode, hash) = (R7, R8);
     b.member(inode, R7, Member::FileInode);
@@ -94,14 +105,20 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
     b.jump(found);
 
     b.bind(anonymous);
-    b.set(Variable::AreaFile, 0);
     b.get(R1, Variable::Vdso);
-    b.branch(Cond::Ne, R1, R9, found);
+    b.branch(Cond::Ne, R1, start, found);
     b.set(Variable::AreaFile, FileKey::VDSO.0 as i32);
     b.negate(R1);
     b.set(Variable::AreaBias, R1);
     b.bind(found);
     b.leave(1);
+
+    b.bind(again);
+    b.call(Helper::GetCurrentTask);
+    b.member(entry, R0, Member::TaskMemory);
+    b.member(entry, entry, Member::MemoryRoot);
+    b.set(Variable::Root, entry);
+    b.jump(descend);
     b.bind(missing);
     b.set(Variable::AreaEnd, 0);
     b.leave(0);
