@@ -110,10 +110,20 @@ pub(crate) fn part(bytes: &Bytes, start: u64, length: u64) -> Option<Bytes> {
 /// The bytes from `start` up to the next NUL; none if `start` is out of range. No real name is as
 /// long as the limit.
 pub fn c_string(bytes: &[u8], start: usize) -> &[u8] {
+    let rest = longest_string(bytes, start);
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}
+
+/// A [`c_string`] without any `@VERSION`.
+pub(crate) fn symbol_name(bytes: &[u8], start: usize) -> &[u8] {
+    let rest = longest_string(bytes, start);
+    &rest[..memchr::memchr2(0, b'@', rest).unwrap_or(rest.len())]
+}
+
+fn longest_string(bytes: &[u8], start: usize) -> &[u8] {
     const LONGEST: usize = 16 << 10;
     let rest = bytes.get(start..).unwrap_or_default();
-    let rest = &rest[..rest.len().min(LONGEST)];
-    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+    &rest[..rest.len().min(LONGEST)]
 }
 
 /// Names are text. One that is not is taken as empty, and so matches nothing.

@@ -8,7 +8,7 @@ use object::read::elf::{SectionHeader, Sym, SymbolTable};
 
 use super::{Elf, Section};
 use crate::Symbols;
-use crate::bytes::{self, c_string};
+use crate::bytes::{self, symbol_name};
 use crate::symbols::{SymbolRow, head};
 
 type RawTable<'a> = SymbolTable<'a, FileHeader64<Le>>;
@@ -117,8 +117,7 @@ impl Elf {
             };
             let section = self.sections.get(table.symbol_section(Le, symbol, index).ok()??.0)?;
             let name_start = symbol.st_name(Le);
-            let name = c_string(strings?, name_start as usize);
-            let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+            let name = symbol_name(strings?, name_start as usize);
             let (address, size) = (self.address_of(symbol), symbol.st_size(Le));
             let global = !symbol.is_local();
             let entry = SymbolEntry { name, address, size, kind, global, section, name_start };

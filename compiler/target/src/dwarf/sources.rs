@@ -23,12 +23,15 @@ pub(super) struct SourceIndex {
 }
 
 impl Dwarf {
-    /// Indexes the source files on another thread, while this one does `work`.
+    /// Indexes the source files and the units on another thread, while this one does `work`.
     pub fn while_indexing_sources<T>(&self, work: impl FnOnce() -> T) -> T {
         std::thread::scope(|scope| {
             if self.sources.get().is_none() {
                 // Without a thread, the index is made when it is needed.
-                let index = || _ = self.sources.get_or_init(|| self.index_sources());
+                let index = || {
+                    self.sources.get_or_init(|| self.index_sources());
+                    _ = self.main.unit_offsets();
+                };
                 _ = std::thread::Builder::new().spawn_scoped(scope, index);
             }
             work()
