@@ -19,7 +19,7 @@ const LEAF: i32 = 1 << 3;
 /// An inner node that also tracks gaps, and so has fewer slots.
 const WITH_GAPS: i32 = 3 << 3;
 /// The nodes that are read for one address. A thousand mappings take three levels, and a million seven.
-const MAX_STEPS: i32 = 20;
+const MAX_STEPS: i32 = 32;
 
 /// Sets the variables that describe the process, given its `mm_struct`.
 pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
@@ -30,26 +30,31 @@ pub fn enter_process(b: &mut Builder<'_>, memory: Reg) {
     b.set(Variable::AreaEnd, 0);
 }
 
-/// Takes the variables in R1 and an address in R2, and sets the `Area` variables. It returns 0 if
-/// nothing is mapped there.
-pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
-    let mut b = Builder::new(&module.members);
-    let (address, entry, steps) = (R7, R8, R9);
-    let [search, descend, with_gaps, chosen, again, anonymous, found, missing] =
-        [(); 8].map(|()| b.label());
-    b.mov(WORK, R1);
-    b.mov(address, R2);
+/// Sets the `Area` variables for an address, or jumps if nothing is mapped there.
+pub fn find(b: &mut Builder<'_>, search_turn: Routine, address: Reg, missing: Label) {
+    let (search, found) = (b.label(), b.label());
     b.get(R1, Variable::AreaStart);
     b.branch(Cond::Lt, address, R1, search);
     b.get(R1, Variable::AreaEnd);
     b.branch(Cond::Lt, address, R1, found);
-
     b.bind(search);
-    b.get(entry, Variable::Root);
-    b.mov(steps, 0);
-    b.bind(descend);
-    b.branch(Cond::Eq, steps, MAX_STEPS, missing);
-    b.alu(Alu::Add, steps, 1);
+    b.set(Variable::Sought, address);
+    b.get(R1, Variable::Root);
+    b.set(Variable::Entry, R1);
+    b.set(Variable::AreaEnd, 0);
+    b.repeat(MAX_STEPS, search_turn);
+    b.get(R1, Variable::AreaEnd);
+    b.branch(Cond::Eq, R1, 0, missing);
+    b.bind(found);
+}
+
+/// Goes down one level of the tree, and at a leaf describes the mapping. Only then is `AreaEnd` set.
+pub fn search_turn(module: &Module, routines: &mut Routines) -> Routine {
+    let mut b = Builder::for_turn(&module.members);
+    let (address, entry, end) = (R7, R8, R9);
+    let [with_gaps, chosen, anonymous, found, again, onward] = [(); 6].map(|()| b.label());
+    b.get(address, Variable::Sought);
+    b.get(entry, Variable::Entry);
     b.mov(R3, entry);
     b.alu(Alu::And, R3, -TREE_NODE_BYTES);
     b.read(Helper::ProbeReadKernel, Variable::Node, TREE_NODE_BYTES, R3, 0);
@@ -61,11 +66,10 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
     b.bind(with_gaps);
     choose_slot(&mut b, 10, address, entry, chosen);
     b.bind(chosen);
-    b.branch(Cond::Ne, R2, LEAF, descend);
+    b.branch(Cond::Ne, R2, LEAF, onward);
 
     for (variable, member) in [
         (Variable::AreaStart, Member::AreaStart),
-        (Variable::AreaEnd, Member::AreaEnd),
         (Variable::AreaFlags, Member::AreaFlags),
         (Variable::AreaFile, Member::AreaFile),
         (Variable::AreaBias, Member::AreaPage),
@@ -73,14 +77,15 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
         b.member(R1, entry, member);
         b.set(variable, R1);
     }
+    b.member(end, entry, Member::AreaEnd);
     // A mapping that is being split or joined gets another start, and with it another page.
     let start = entry;
     b.member(start, entry, Member::AreaStart);
     b.get(R1, Variable::AreaStart);
     b.branch(Cond::Ne, start, R1, again);
     b.branch(Cond::Lt, address, start, again);
-    b.get(R1, Variable::AreaEnd);
-    b.branch(Cond::Ge, address, R1, again);
+    b.branch(Cond::Ge, address, end, again);
+    b.set(Variable::AreaEnd, end);
     b.get(R7, Variable::AreaFile);
     b.branch(Cond::Eq, R7, 0, anonymous);
 
@@ -118,11 +123,10 @@ pub fn finder(module: &Module, routines: &mut Routines) -> Routine {
     b.member(entry, R0, Member::TaskMemory);
     b.member(entry, entry, Member::MemoryRoot);
     b.set(Variable::Root, entry);
-    b.jump(descend);
-    b.bind(missing);
-    b.set(Variable::AreaEnd, 0);
+    b.bind(onward);
+    b.set(Variable::Entry, entry);
     b.leave(0);
-    routines.define("find_area", b.asm)
+    routines.define("search_areas", b.asm)
 }
 
 /// A node is its parent, the last address of each slot but the last, and the slots.
@@ -177,7 +181,7 @@ pub fn look_up_node(b: &mut Builder<'_>, maps: &mut Maps, node: impl Into<Source
 
 /// The routine of `Intrinsic::UserPlace`.
 pub fn place(module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
-    let find = finder(module, routines);
+    let step = search_turn(module, routines);
     let mut b = Builder::new(&module.members);
     let [in_file, nowhere, done] = [(); 3].map(|()| b.label());
     let address = R7;
@@ -189,9 +193,7 @@ pub fn place(module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routi
     b.mov(R2, address);
     // Zero-filled data is a mapping without a file, right after one with the rest of the data.
     for _ in 0..2 {
-        b.mov(R1, WORK);
-        b.call_routine(find);
-        b.branch(Cond::Eq, R0, 0, nowhere);
+        find(&mut b, step, R2, nowhere);
         b.get(R1, Variable::AreaFile);
         b.branch(Cond::Ne, R1, 0, in_file);
         b.get(R2, Variable::AreaStart);

@@ -192,7 +192,7 @@ fn send_copy(b: &mut Builder<'_>, shape: Shape, maps: &mut Maps) {
 
 /// Records the frame at `Pc`, and moves to its caller's.
 fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines) -> Routine {
-    let find = area::finder(module, routines);
+    let search = area::search_turn(module, routines);
     let mut b = Builder::for_turn(&module.members);
     let (stop, complete) = (b.label(), b.label());
     restore_return_address(&mut b, module, stop);
@@ -201,10 +201,7 @@ fn turn(shape: Shape, module: &Module, maps: &mut Maps, routines: &mut Routines)
     b.get(R9, Variable::Pc);
     b.get(R1, Variable::AfterCall);
     b.alu(Alu::Sub, R9, R1);
-    b.mov(R1, WORK);
-    b.mov(R2, R9);
-    b.call_routine(find);
-    b.branch(Cond::Eq, R0, 0, stop);
+    area::find(&mut b, search, R9, stop);
     b.get(R1, Variable::AreaFlags);
     b.alu(Alu::And, R1, VM_EXEC);
     b.branch(Cond::Eq, R1, 0, stop);

@@ -38,6 +38,9 @@ pub enum Variable {
     Frames,
     /// The root of the tree of the process's mappings.
     Root,
+    /// The address that is looked for in it, and the node that is read next.
+    Sought,
+    Entry,
     Vdso,
     /// What a uretprobe puts in place of a return address, or 0.
     Trampoline,
