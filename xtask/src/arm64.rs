@@ -104,6 +104,8 @@ pub fn cross_compile(cargo: &mut Command, folder: &Path) -> Result<()> {
     cargo
         .env("RUSTC", rustc()?)
         .env("CARGO_TARGET_DIR", folder)
+        // Optimising across a crate's units takes longer than it saves the few tests that run here.
+        .env("CARGO_PROFILE_DEV_LTO", "off")
         .env("CARGO_BUILD_TARGET", Architecture::Arm64.rust_target())
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", format!("{PREFIX}gcc"));
     Ok(())

@@ -12,7 +12,7 @@ run() {
     cd "$folder/work"
     exec timeout --kill-after=5 "$2" unshare --mount "${personality[@]}" \
       bash -eu -o pipefail "$1/run.sh" "$folder/out"
-  ) </dev/null >"$folder/out/setup" 2>&1
+  ) </dev/null >"$folder/out/setup" 2>&1 {silence}>&-
   status=$? time=$((${EPOCHREALTIME/./} - start))
   echo 1 >"$group/cgroup.kill"
   [[ -z ${4-} ]] || grep -rIh '^warning: ' "$folder/work" >"$folder/out/warnings"
@@ -21,11 +21,13 @@ run() {
   echo "$status $time" >"$1/result"
 }
 
+# Waiting on a pipe that stays empty is cheaper under emulation than starting `sleep`.
+exec {silence}<> <(:)
 : >"$inbox/up"
 for ((count = 1; ; count++)); do
   until [[ -e $inbox/$count ]]; do
     [[ -d $inbox ]] || exit 0
-    sleep 0.05
+    read -rt 0.05 -u "$silence"
   done
   source "$inbox/$count"
 done
