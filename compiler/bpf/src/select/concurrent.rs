@@ -53,7 +53,7 @@ struct Insert<'a> {
 }
 
 impl Selector<'_> {
-    /// `(header, key) -> node, FULL or 0`
+    /// `(header, key) -> reference, FULL or 0`
     pub(super) fn concurrent_obtainer(&mut self, id: ShapeId) -> Code {
         let layout = &self.module.layout;
         let (shape, heap) = (&layout.shapes[id], self.heap());
@@ -90,8 +90,8 @@ impl Selector<'_> {
         let (outcome, at) = (code.load(state + OUTCOME), code.load(state + AT));
         code.branch(Cond::Eq, outcome, 0, nothing);
         code.branch(Cond::Eq, outcome, FULL, full);
-        let node = heap.node(code, at, nothing);
         code.branch(Cond::Eq, outcome, FOUND, done);
+        let node = heap.node(code, at, nothing);
         fill(code, order, shape, node, key.at(0), [age.into(), hash]);
         if counted {
             // Several runs may have seen room for one more.
@@ -104,7 +104,7 @@ impl Selector<'_> {
         code.bind(full);
         code.ret(FULL);
         code.bind(done);
-        code.ret(node);
+        code.ret(at);
         missed.finish()
     }
 }

@@ -2,16 +2,16 @@
 
 use rtap_asm::{Alu, Cond};
 use rtap_ir::heap::{Kind, LANE, Shape, ShapeId};
-use rtap_ir::{Change, GlobalId, Home, KeyMask, Value};
+use rtap_ir::{Change, GlobalId, Home, KeyMask, Value, abi};
 
 use super::heap::load_link;
 use super::search::Glance;
-use super::{RoutineKey, Selector, concurrent, count};
+use super::{RoutineKey, Selector, concurrent, control, count};
 use crate::code::{Address, Label, Operand, Var, args};
 
-/// Each remembered pointer may be null, which doubles the verifier's work while it is kept.
+/// Each takes a register, or a word of the stack, while it is kept.
 const REMEMBERED: usize = 3;
-/// What an insert gives in place of a node if the array is full. It gives 0 if there is no memory.
+/// What an insert gives in place of a reference if the array is full. It gives 0 if there is no memory.
 pub const FULL: i32 = 1;
 
 /// What variables are known to hold, from earlier instructions.
@@ -35,8 +35,9 @@ impl Known {
 struct Element {
     global: GlobalId,
     keys: Vec<Value>,
-    /// Null if the element was absent.
-    node: Var,
+    /// 0 if the element was absent. The verifier knows nothing of it. With a pointer it would walk
+    /// what follows three times: for null, for the heap and for a chunk.
+    reference: Var,
 }
 
 /// What an element holds, or a word of that.
@@ -79,14 +80,22 @@ impl<'a> Selector<'a> {
 
     fn recall(&self, global: GlobalId, keys: &[Value]) -> Option<Var> {
         let mut elements = self.known.elements.iter();
-        elements.find(|known| known.global == global && known.keys == keys).map(|it| it.node)
+        elements.find(|known| known.global == global && known.keys == keys).map(|it| it.reference)
     }
 
-    fn remember(&mut self, global: GlobalId, keys: &[Value], node: Var) {
+    /// Gives a variable that holds 0, until [`Self::note_found`].
+    fn remember(&mut self, global: GlobalId, keys: &[Value]) -> Var {
         if self.known.elements.len() == REMEMBERED {
             self.known.elements.remove(0);
         }
-        self.known.elements.push(Element { global, keys: keys.to_vec(), node });
+        let reference = self.code.load(control(abi::ZERO));
+        self.known.elements.push(Element { global, keys: keys.to_vec(), reference });
+        reference
+    }
+
+    fn note_found(&mut self, remembered: Var, reference: Var) {
+        let hidden = self.code.alu(Alu::Xor, remembered, reference);
+        self.code.set(remembered, hidden);
     }
 
     pub(super) fn shape(&self, array: GlobalId) -> (ShapeId, &'a Shape) {
@@ -118,26 +127,29 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// A pointer to the element's node, or null.
-    fn find(&mut self, id: GlobalId, keys: &[Value]) -> Var {
-        self.recall(id, keys).unwrap_or_else(|| {
-            let (find, key) = (self.finder(self.shape(id).0), self.key(id, keys));
-            let (header, node, [absent, found]) =
-                (self.quarters(id), self.code.var(), self.code.labels());
-            self.glance(
-                self.shape(id).1,
-                [header, key],
-                Glance { node, found, absent: Some(absent) },
-            );
-            let searched = self.code.call_routine(find, args![header, key]);
-            self.code.set(node, searched);
-            self.code.jump(found);
-            self.code.bind(absent);
-            self.code.set(node, 0);
-            self.code.bind(found);
-            self.remember(id, keys, node);
-            node
-        })
+    /// A pointer to the element's node, or a jump to `absent`.
+    fn find(&mut self, id: GlobalId, keys: &[Value], absent: Label) -> Var {
+        if let Some(reference) = self.recall(id, keys) {
+            return self.follow(reference, absent);
+        }
+        let (find, key) = (self.finder(self.shape(id).0), self.key(id, keys));
+        let (header, remembered) = (self.quarters(id), self.remember(id, keys));
+        let (node, reference, found) = (self.code.var(), self.code.var(), self.code.label());
+        let glance = Glance { node, reference, found, absent: Some(absent) };
+        self.glance(self.shape(id).1, [header, key], glance);
+        let searched = self.code.call_routine(find, args![header, key]);
+        self.code.set(reference, searched);
+        let pointer = self.follow(reference, absent);
+        self.code.set(node, pointer);
+        self.code.bind(found);
+        self.note_found(remembered, reference);
+        node
+    }
+
+    /// A pointer to a node, or a jump to `none` for a reference of 0.
+    fn follow(&mut self, reference: Var, none: Label) -> Var {
+        self.code.branch(Cond::Eq, reference, 0, none);
+        self.heap().node(&mut self.code, reference, none)
     }
 
     /// The address of what an element holds, or a jump to `absent`.
@@ -145,9 +157,7 @@ impl<'a> Selector<'a> {
         if keys.is_empty() {
             return self.quarters(id);
         }
-        let node = self.find(id, keys);
-        self.code.branch(Cond::Eq, node, 0, absent);
-        node.at(self.shape(id).1.payload())
+        self.find(id, keys, absent).at(self.shape(id).1.payload())
     }
 
     /// Has `apply` write the code that changes an element, which is inserted if need be. Gives `ok`.
@@ -208,24 +218,27 @@ impl<'a> Selector<'a> {
                 Kind::Ordered { .. } => this.ordered_obtainer(shape_id),
                 Kind::Concurrent { .. } => this.concurrent_obtainer(shape_id),
             });
-        let (node, [found, has_room]) = (self.code.var(), self.code.labels());
-        if let Some(recalled) = self.recall(id, keys) {
-            self.code.set(node, recalled);
-            self.code.branch(Cond::Ne, node, 0, found);
+        let (node, reference, [exists, found]) =
+            (self.code.var(), self.code.var(), self.code.labels());
+        let recalled = self.recall(id, keys);
+        self.forget_elements(id);
+        let remembered = self.module[id].home.is_resident().then(|| self.remember(id, keys));
+        if let Some(recalled) = recalled {
+            self.code.set(reference, recalled);
+            self.code.branch(Cond::Ne, reference, 0, exists);
         }
         let (key, header) = (self.key(id, keys), self.quarters(id));
-        self.glance(shape, [header, key], Glance { node, found, absent: None });
+        self.glance(shape, [header, key], Glance { node, reference, found, absent: None });
         let obtained = self.code.call_routine(obtain, args![header, key]);
-        self.code.set(node, obtained);
-        self.code.branch(Cond::Ne, node, FULL, has_room);
-        self.code.set(node, 0);
-        self.code.jump(full);
-        self.code.bind(has_room);
-        self.code.branch(Cond::Eq, node, 0, no_memory);
+        self.code.set(reference, obtained);
+        self.code.branch(Cond::Eq, reference, FULL, full);
+        self.code.branch(Cond::Eq, reference, 0, no_memory);
+        self.code.bind(exists);
+        let pointer = self.heap().node(&mut self.code, reference, no_memory);
+        self.code.set(node, pointer);
         self.code.bind(found);
-        self.forget_elements(id);
-        if self.module[id].home.is_resident() {
-            self.remember(id, keys, node);
+        if let Some(remembered) = remembered {
+            self.note_found(remembered, reference);
         }
         node
     }
@@ -235,9 +248,8 @@ impl<'a> Selector<'a> {
             let scalar = self.quarters(id);
             return self.code.clear(scalar, self.module[id].payload_size());
         }
-        let (node, shape, absent) = (self.find(id, keys), self.shape(id).1, self.code.label());
-        self.code.branch(Cond::Eq, node, 0, absent);
-        let header = self.quarters(id);
+        let (shape, absent) = (self.shape(id).1, self.code.label());
+        let (node, header) = (self.find(id, keys, absent), self.quarters(id));
         let header = self.code.copy_of(header);
         match shape.kind {
             Kind::Ordered { .. } => {

@@ -19,8 +19,8 @@ const LONGEST_DELAY: u32 = 1_000_000;
 #[derive(Clone, Copy)]
 pub struct Heap {
     bytes: u32,
-    /// `(reference) -> pointer or 0`, if there can be chunks.
-    in_chunk: Option<Routine>,
+    /// `(reference) -> the start of its chunk, or 0`, if there can be chunks.
+    chunk_of: Option<Routine>,
 }
 
 impl Heap {
@@ -36,7 +36,7 @@ impl Heap {
 
     /// The same, with a jump to `beyond` if it is in a chunk.
     pub fn near_node(self, code: &mut Code, reference: Var, beyond: Label) -> Var {
-        Heap { in_chunk: None, ..self }.node(code, reference, beyond)
+        Heap { chunk_of: None, ..self }.node(code, reference, beyond)
     }
 
     fn follow(self, code: &mut Code, reference: Operand, alignment: i32, astray: Label) -> Var {
@@ -45,16 +45,19 @@ impl Heap {
         let offset = code.limit(
             aligned,
             self.bytes - 1,
-            if self.in_chunk.is_some() { beyond } else { astray },
+            if self.chunk_of.is_some() { beyond } else { astray },
         );
         let address = code.index(start(), offset);
         code.set(pointer, address);
-        if let Some(in_chunk) = self.in_chunk {
+        if let Some(chunk_of) = self.chunk_of {
             code.jump(end);
             code.bind(beyond);
-            let found = code.call_routine(in_chunk, args![aligned]);
-            code.set(pointer, found);
-            code.branch(Cond::Eq, pointer, 0, astray);
+            let chunk = code.call_routine(chunk_of, args![aligned]);
+            code.branch(Cond::Eq, chunk, 0, astray);
+            let offset = code.alu(Alu::Sub, aligned, self.bytes);
+            let within = code.alu(Alu::And, offset, i64::from(CHUNK_BYTES) - i64::from(alignment));
+            let address = code.index(chunk.at(0), within);
+            code.set(pointer, address);
             code.bind(end);
         }
         pointer
@@ -82,9 +85,9 @@ impl Selector<'_> {
     pub(super) fn heap(&mut self) -> Heap {
         let bytes = self.module.layout.heap_bytes;
         let chunks = self.maps.find(MapRole::Chunks);
-        let in_chunk =
-            chunks.map(|map| self.routine(RoutineKey::Chunk, "in_chunk", |_| in_chunk(map, bytes)));
-        Heap { bytes, in_chunk }
+        let chunk_of =
+            chunks.map(|map| self.routine(RoutineKey::Chunk, "chunk_of", |_| chunk_of(map, bytes)));
+        Heap { bytes, chunk_of }
     }
 
     /// `(size) -> reference or 0`
@@ -171,7 +174,7 @@ fn linger() -> Code {
     code
 }
 
-fn in_chunk(chunks: MapId, heap_bytes: u32) -> Code {
+fn chunk_of(chunks: MapId, heap_bytes: u32) -> Code {
     let (mut code, [reference]) = Code::new();
     let (key, none) = (code.local(8), code.label());
     let offset = code.alu(Alu::Sub, reference, heap_bytes);
@@ -181,10 +184,7 @@ fn in_chunk(chunks: MapId, heap_bytes: u32) -> Code {
     code.branch(Cond::Eq, chunk, 0, none);
     code.store(key, 0);
     let start = code.query(Helper::MapLookupElem, args![chunk, key]);
-    code.branch(Cond::Eq, start, 0, none);
-    let within = code.alu(Alu::And, offset, CHUNK_BYTES - 1);
-    let pointer = code.index(start.at(0), within);
-    code.ret(pointer);
+    code.ret(start);
     code.bind(none);
     code.ret(0);
     code

@@ -10,7 +10,7 @@ use super::{RoutineKey, Selector};
 use crate::code::{Code, args};
 
 impl Selector<'_> {
-    /// `(header, key) -> node, FULL or 0`: a new node is the youngest.
+    /// `(header, key) -> reference, FULL or 0`: a new node is the youngest.
     pub(super) fn ordered_obtainer(&mut self, id: ShapeId) -> Code {
         let shape = &self.module.layout.shapes[id];
         let (heap, allocate, unlink) = (self.heap(), self.allocator(), self.unlinker());
@@ -63,7 +63,7 @@ impl Selector<'_> {
         let youngest = heap.node(code, youngest, nothing);
         store_link(code, youngest.at(NEXT), own);
         code.add_to(header.at(COUNT), 1);
-        code.ret(node);
+        code.ret(own);
         missed.finish()
     }
 

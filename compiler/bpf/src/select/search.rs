@@ -21,7 +21,7 @@ const WANTED_KEY: u32 = 8;
 const WANTED_HASH: u32 = 16;
 const STATE_SIZE: u32 = 24;
 
-/// A routine `(header, key) -> node`, being written: the search has failed.
+/// A routine `(header, key) -> reference`, being written: the search has failed.
 pub struct Missed {
     pub code: Code,
     pub header: Var,
@@ -49,8 +49,9 @@ fn bucket(code: &mut Code, shape: &Shape, header: Address, hash: Operand) -> Add
 /// What a glance at a key's bucket may lead to.
 #[derive(Clone, Copy)]
 pub struct Glance {
-    /// It is set for `found`.
+    /// These two are set for `found`.
     pub node: Var,
+    pub reference: Var,
     pub found: Label,
     /// For a key that is surely absent. Without this, it is inserted if that is easy.
     pub absent: Option<Label>,
@@ -73,6 +74,7 @@ impl Selector<'_> {
         code.branch(Cond::Eq, first, 0, to.absent.unwrap_or(unsettled));
         let node = heap.near_node(code, first, unsettled);
         code.set(to.node, node);
+        code.set(to.reference, first);
         let own = code.load(node.at(HASH));
         code.branch(Cond::Ne, own, hash, other);
         keys.require(code, node, key, unsettled);
@@ -95,12 +97,12 @@ impl Selector<'_> {
         code.bind(unsettled);
     }
 
-    /// `(header, key) -> node or 0`
+    /// `(header, key) -> reference or 0`
     pub(super) fn finder(&mut self, id: ShapeId) -> Routine {
         self.routine(RoutineKey::Find(id), "find", |this| this.search(id).finish())
     }
 
-    /// Starts a routine that returns a key's node, if it has one.
+    /// Starts a routine that returns the reference of a key's node, if it has one.
     pub(super) fn search(&mut self, id: ShapeId) -> Missed {
         let shape = &self.module.layout.shapes[id];
         let (keys, heap) = (self.keys(shape), self.heap());
@@ -116,7 +118,7 @@ impl Selector<'_> {
             let own = code.load(node.at(HASH));
             code.branch(Cond::Ne, own, hash, other);
             keys.require(&mut code, node, key.at(0), other);
-            code.ret(node);
+            code.ret(first);
             code.bind(other);
             link = node.at(CHAIN);
         }
@@ -128,8 +130,7 @@ impl Selector<'_> {
         code.call(Helper::Loop, args![MAX_TURNS, step, state, 0]);
         let found = code.load(state + AT);
         code.branch(Cond::Eq, found, 0, absent);
-        let node = heap.node(&mut code, found, nothing);
-        code.ret(node);
+        code.ret(found);
         code.bind(absent);
         let bucket = bucket(&mut code, shape, header.at(0), hash);
         Missed { code, header, key, hash, bucket, nothing }
