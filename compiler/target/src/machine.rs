@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use memchr::memmem;
 use rtap_images::{DebugFiles, Kallsyms, KernelFiles};
 use rtap_ir::Architecture;
-use rustc_hash::FxHashMap;
 
 use crate::dwarf::Linking;
 use crate::{
@@ -18,7 +18,8 @@ pub struct Machine {
     kernel: KernelFiles,
     debug: DebugFiles,
     architecture: OnceLock<&'static Architecture>,
-    config: OnceLock<FxHashMap<String, String>>,
+    /// Its text, after a line break.
+    config: OnceLock<String>,
     kallsyms: OnceLock<Option<Kallsyms>>,
     subsystems: OnceLock<Option<Subsystems>>,
     listed: OnceLock<Option<Arc<Traceable>>>,
@@ -184,12 +185,10 @@ impl Target for Machine {
     }
 
     fn config(&self, name: &str) -> Option<String> {
-        let options = self.config.get_or_init(|| {
-            let text = self.kernel.read_config().unwrap_or_default();
-            let set = text.lines().filter_map(|line| line.split_once('='));
-            set.map(|(name, value)| (name.into(), value.trim_matches('"').into())).collect()
-        });
-        options.get(name).cloned()
+        let read = || format!("\n{}", self.kernel.read_config().unwrap_or_default());
+        let (text, start) = (self.config.get_or_init(read), format!("\n{name}="));
+        let rest = &text[memmem::find(text.as_bytes(), start.as_bytes())? + start.len()..];
+        Some(rest.lines().next().unwrap_or_default().trim_matches('"').to_owned())
     }
 
     fn is_running(&self) -> bool {
@@ -214,8 +213,9 @@ impl Target for Machine {
             let supplement = self.debug.supplement(&debug)?;
             let linking = match image {
                 Image::Program(path) => Linking::Program(self.program(path)?),
-                Image::Kernel if self.config("CONFIG_LTO_CLANG").is_none() => Linking::Vmlinux,
-                Image::Kernel | Image::Module(_) => Linking::Module,
+                _ if self.config("CONFIG_LTO_CLANG").is_some() => Linking::Optimised,
+                Image::Kernel => Linking::Vmlinux,
+                Image::Module(_) => Linking::Module,
             };
             Dwarf::new(debug, supplement.as_deref(), linking)
         })

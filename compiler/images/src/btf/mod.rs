@@ -6,7 +6,7 @@ mod writer;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rtap_ir::IndexVec;
 
@@ -28,6 +28,11 @@ const MOST_STEPS: usize = 1000;
 rtap_ir::id! {
     /// The position of a type among an image's own. A module's ids continue the kernel's.
     struct TypeIndex;
+}
+
+rtap_ir::id! {
+    /// The position of a type among those of its kind.
+    struct Row;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +95,14 @@ pub struct Btf {
     types: Bytes,
     strings: Bytes,
     entries: IndexVec<TypeIndex, TypeEntry>,
+    /// By kind. Each is gathered when it is first asked for.
+    catalogues: [OnceLock<Catalogue>; BtfKind::Enum64 as usize + 1],
+}
+
+/// The types of one kind.
+struct Catalogue {
+    /// The offset of each one's name, and its id.
+    rows: IndexVec<Row, (u32, u32)>,
     names: NameIndex,
 }
 
@@ -151,8 +164,8 @@ impl Btf {
             return Err(corrupt("its last BTF type is cut short"));
         }
         let first_id = base.as_ref().map_or(1, |base| base.first_id + base.entries.len() as u32);
-        let (path, names) = (path.to_owned(), NameIndex::default());
-        Ok(Arc::new(Btf { path, base, first_id, types, strings, entries, names }))
+        let (path, catalogues) = (path.to_owned(), Default::default());
+        Ok(Arc::new(Btf { path, base, first_id, types, strings, entries, catalogues }))
     }
 
     /// The string section from an offset on. A module's offsets continue the kernel's.
@@ -169,13 +182,13 @@ impl Btf {
         text(c_string(self.strings_from(offset), 0))
     }
 
-    /// The string section from a type's name on.
-    fn name_onwards(&self, position: TypeIndex) -> &[u8] {
-        self.strings_from(u32_at(&self.types, self.entries[position].offset as usize).unwrap_or(0))
-    }
-
-    fn id_at(&self, position: TypeIndex) -> u32 {
-        self.first_id + position.0
+    fn catalogue(&self, kind: BtfKind) -> &Catalogue {
+        self.catalogues[kind as usize].get_or_init(|| {
+            let own = self.entries.iter().zip(self.first_id..).filter(|(it, _)| it.kind == kind);
+            let name = |entry: &TypeEntry| u32_at(&self.types, entry.offset as usize).unwrap_or(0);
+            let rows = own.map(|(entry, id)| (name(entry), id)).collect();
+            Catalogue { rows, names: NameIndex::default() }
+        })
     }
 
     /// For a module's: the kernel's.
@@ -205,22 +218,19 @@ impl Btf {
 
     /// The ids of this image's own types of a kind and name.
     pub fn find(&self, kind: BtfKind, name: &str) -> Vec<u32> {
-        let name = name.as_bytes();
-        let is_it = |position: TypeIndex| {
-            self.entries[position].kind == kind && {
-                let rest = self.name_onwards(position);
-                rest.get(name.len()) == Some(&0) && rest.starts_with(name)
-            }
+        let (name, Catalogue { rows, names }) = (name.as_bytes(), self.catalogue(kind));
+        let name_onwards = |row: Row| self.strings_from(rows[row].0);
+        let is_it = |row| {
+            let rest = name_onwards(row);
+            rest.get(name.len()) == Some(&0) && rest.starts_with(name)
         };
-        let name_of = |position| c_string(self.name_onwards(position), 0);
-        let positions = self.names.find(name, self.entries.len(), name_of, is_it);
-        positions.into_iter().map(|position| self.id_at(position)).collect()
+        let found = names.find(name, rows.len(), |row| c_string(name_onwards(row), 0), is_it);
+        found.into_iter().map(|row| rows[row].1).collect()
     }
 
     /// The name and id of each of this image's own types of a kind.
     pub fn all(&self, kind: BtfKind) -> impl Iterator<Item = (&str, u32)> {
-        let entries = self.entries.iter_enumerated().filter(move |(_, entry)| entry.kind == kind);
-        entries.map(|(at, _)| (text(c_string(self.name_onwards(at), 0)), self.id_at(at)))
+        self.catalogue(kind).rows.iter().map(|&(name, id)| (self.string(name), id))
     }
 
     /// The prototype of a function, or of a typedef of a pointer to one.

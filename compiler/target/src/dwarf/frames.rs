@@ -90,7 +90,7 @@ impl Dwarf {
         let tables = self.frames.get_or_init(|| {
             let exceptions = match &self.linking {
                 Linking::Program(program) => FrameTable::load(program, ".eh_frame"),
-                Linking::Vmlinux | Linking::Module => None,
+                Linking::Vmlinux | Linking::Module | Linking::Optimised => None,
             };
             exceptions.into_iter().chain(FrameTable::load(&self.elf, ".debug_frame")).collect()
         });

@@ -123,7 +123,12 @@ impl Dwarf {
             (Some(ids), _) => ids,
             (None, Some(name)) => match self.only_units(name, query)? {
                 Some(ids) => ids,
-                None => self.units_naming(name)?.filter(|id| !id.supplement).collect(),
+                None => {
+                    let may_name = self.may_name(name)?;
+                    let kept =
+                        parallel::map(self.unit_ids(false)?, |id| may_name(&id).then_some(id));
+                    kept.into_iter().flatten().collect()
+                }
             },
             (None, None) => {
                 self.units_of_symbols(query).map_or_else(|| self.unit_ids(false), Ok)?

@@ -39,9 +39,11 @@ const MOST_ORIGINS: usize = 8;
 
 /// How the units of an image were put together.
 pub(crate) enum Linking {
-    /// Without link-time optimisation, so that no unit refers to another.
+    /// These two without link-time optimisation, so that no unit refers to another.
     Vmlinux,
     Module,
+    /// Either of them, with it.
+    Optimised,
     /// With the program itself, which has the unwind tables that its debuginfo file lacks.
     Program(Arc<Elf>),
 }

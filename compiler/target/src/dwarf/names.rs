@@ -20,14 +20,19 @@ impl Dwarf {
         if self.supplement.is_some() {
             ids.extend(self.unit_ids(true)?);
         }
+        Ok(ids.into_iter().filter(self.may_name(name)?))
+    }
+
+    /// A test that each unit passes which uses a name.
+    pub(super) fn may_name(&self, name: &str) -> Parsed<impl Fn(&UnitId) -> bool + Sync> {
         let needles = self.needles(name);
         let (info, starts) = (self.main.dwarf.debug_info.reader(), self.main.unit_offsets()?);
-        let may_name = move |(index, id): &(usize, UnitId)| {
+        Ok(move |id: &UnitId| {
             let Some(needles) = &needles else { return true };
-            let unit = &(**info)[id.offset..starts.get(index + 1).map_or(info.len(), |next| *next)];
+            let next = starts.get(starts.partition_point(|&start| start <= id.offset));
+            let unit = &(**info)[id.offset..next.map_or(info.len(), |next| *next)];
             needles.iter().any(|needle| needle.find(unit).is_some())
-        };
-        Ok(ids.into_iter().enumerate().filter(may_name).map(|(_, id)| id))
+        })
     }
 
     /// Bytes of which a unit must hold some to use a name: its offset among the strings, or a short
@@ -35,7 +40,8 @@ impl Dwarf {
     fn needles(&self, name: &str) -> Option<Vec<memmem::Finder<'static>>> {
         let dwarf = &self.main.dwarf;
         let indexed = !dwarf.debug_str_offsets.reader().is_empty();
-        if !matches!(self.linking, Linking::Vmlinux) || indexed || self.supplement.is_some() {
+        let apart = matches!(self.linking, Linking::Vmlinux | Linking::Module);
+        if !apart || indexed || self.supplement.is_some() {
             return None;
         }
         let name = [name.as_bytes(), &[0]].concat();

@@ -67,7 +67,7 @@ impl Dwarf {
     pub(super) fn join(&self, root: &str, folder: &str, name: &str) -> String {
         let parts = match self.linking {
             Linking::Program(_) => [root, folder, name],
-            Linking::Vmlinux | Linking::Module => ["", folder, name],
+            Linking::Vmlinux | Linking::Module | Linking::Optimised => ["", folder, name],
         };
         let start = parts.iter().rposition(|part| part.starts_with('/'));
         let mut steps = Vec::new();
