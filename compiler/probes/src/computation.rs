@@ -40,6 +40,8 @@ pub enum Computation {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TextPart {
     Literal(String),
+    /// The name of the site's function. Unlike a literal, it lets many sites share a handler.
+    Function,
     Number(Conversion, Computation),
     /// The C string at an address, cut to so many bytes.
     String(Space, Computation, Computation),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rtap_ir::abi::SiteText;
 use rtap_ir::builder::{STRING, constant_op, intern};
 use rtap_ir::format::{Format, Piece};
 use rtap_ir::{BinaryOp, Constant, Exchange, Intrinsic, Op, Span, Trigger, Type, Value};
@@ -228,6 +229,10 @@ impl Lowerer<'_, '_> {
         let unreadable = |text: &str| Constant::String(text.as_bytes().into());
         match part {
             TextPart::Literal(text) => self.literal(text.as_bytes(), span),
+            TextPart::Function => {
+                let name = self.build().fixed(Intrinsic::SiteText, SiteText::Function as i64)[0];
+                self.typed(name, TypeName::String, span)
+            }
             TextPart::Number(conversion, expr) => self.attempt(unreadable("ERROR"), span, |this| {
                 let (number, format) = (
                     this.compute(expr, supplied, span),

@@ -16,7 +16,11 @@ pub enum Answer {
 pub fn is_saved_on_entry(target: &Target, site: &Site) -> bool {
     site.returns()
         && site.kind() != ProbeKind::SyscallReturn
-        && matches!(&target.root, Root::Variable(name) | Root::Context(name) if &*name.text != "return")
+        && match &target.root {
+            Root::Variable(name) => &*name.text != "return",
+            Root::Context(name) => !matches!(&*name.text, "return" | "name"),
+            _ => false,
+        }
 }
 
 /// The script's expressions that the answer refers to by number, from 1: the indexes that vary.

@@ -180,9 +180,8 @@ impl Resolver<'_> {
             }
             ("name", VariableSource::Mark(_, mark)) => return literal(&mark.name),
             ("provider", VariableSource::Mark(_, mark)) => return literal(&mark.provider),
-            ("name", VariableSource::Code(_) | VariableSource::Syscall { .. }) => {
-                return literal(&site.function);
-            }
+            ("name", VariableSource::Code(_)) => return Ok(vec![TextPart::Function]),
+            ("name", VariableSource::Syscall { .. }) => return literal(&site.function),
             (_, VariableSource::Empty) => {
                 return Err(Diagnostic::error(format!("there is no `$${name}` at {}", site.point))
                     .note("this probe point has no variables"));
