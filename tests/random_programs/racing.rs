@@ -59,5 +59,6 @@ pub fn check(seeds: &[u64]) -> Result<(), String> {
 
 pub fn assert_that_runs_met() {
     let counts = [&OVERTAKINGS, &INTERRUPTIONS].map(|count| count.load(Relaxed));
-    assert!(counts.iter().all(|&count| count > 0), "overtakings and interruptions: {counts:?}");
+    println!("overtakings and interruptions: {counts:?}");
+    assert!(counts.iter().all(|&count| count > 0), "the runs never met");
 }

@@ -143,6 +143,7 @@ fn attempt(example: &Example, seat: &mut Seat, folder: &Path) -> Result<Outcome>
         script: &script,
         files: None,
         aslr: false,
+        parallel: false,
         seconds: LIMIT,
         folder,
     };

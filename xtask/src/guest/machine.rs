@@ -8,6 +8,7 @@ use std::{fs, thread};
 use anyhow::Result;
 use tempfile::TempDir;
 
+use super::cpus::Apart;
 use super::{Boot, Guest, Job, Kernel, POLL};
 use crate::process::{Run, Running, quote};
 
@@ -25,6 +26,8 @@ pub struct Step<'a> {
     pub files: Option<&'a Path>,
     /// Whether its programs are loaded at random addresses.
     pub aslr: bool,
+    /// Whether it needs the guest's two CPUs to run at the same instant.
+    pub parallel: bool,
     pub seconds: u64,
     pub folder: &'a Path,
 }
@@ -81,6 +84,7 @@ impl Machine {
         let Step { seconds, aslr, .. } = step;
         self.send(&format!("run {} {seconds} {aslr} {files}", quote(step.folder)))?;
         let deadline = Instant::now() + Duration::from_secs(step.seconds) + GRACE;
+        let mut apart = None;
         loop {
             let stopped = match &mut self.link {
                 Link::Guest(guest) => !matches!(guest.poll(), Ok(None)),
@@ -95,6 +99,13 @@ impl Machine {
                     Link::Remote(_) => String::new(),
                 };
                 return Ok(Err(Death { console }));
+            }
+            if let Link::Guest(guest) = &self.link
+                && step.parallel
+                && apart.is_none()
+                && !self.is_booting()
+            {
+                apart = Some(Apart::hold(guest.qemu.0.id())?);
             }
             thread::sleep(POLL);
         }

@@ -4,6 +4,7 @@
 //! fresh builds work in it and nothing is copied. Only an arm64 guest has a `/usr` of its own. The command and
 //! its results pass through a shared folder.
 
+mod cpus;
 mod kernel;
 mod machine;
 mod platform;
@@ -162,7 +163,7 @@ fn emulator(kernel: &Kernel, boot_arguments: &str) -> Command {
         Architecture::X86_64 => (x86_64_machine(), "ttyS0"),
         Architecture::Arm64 => (arm64_machine(), "ttyAMA0"),
     };
-    qemu.args(["-smp", "2", "-m", "4G"])
+    qemu.args(["-smp", "2", "-m", "4G", "-name", "debug-threads=on"])
         // virtiofsd reaches into the guest's memory.
         .args(["-object", "memory-backend-memfd,id=mem,size=4G,share=on"])
         .args(["-numa", "node,memdev=mem"])

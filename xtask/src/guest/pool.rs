@@ -236,6 +236,7 @@ mod tests {
             script: "",
             files: None,
             aslr: false,
+            parallel: false,
             seconds: 60,
             folder: &folder,
         };

@@ -33,6 +33,7 @@ pub struct TestFile {
     /// It only compiles, so it runs on the host, against the guest kernel's files.
     pub on_host: bool,
     pub aslr: bool,
+    pub parallel: bool,
     pub losses: Losses,
     pub rust: Option<RustTarget>,
     sections: BTreeMap<String, String>,
@@ -92,6 +93,7 @@ impl TestFile {
             boot: vec![String::new()],
             on_host: false,
             aslr: false,
+            parallel: false,
             losses: Losses::default(),
             rust: None,
             sections: BTreeMap::new(),
@@ -142,10 +144,8 @@ impl TestFile {
                 ensure!(value == "guest" || value == "host", "`on` is guest or host");
                 self.on_host = value == "host";
             }
-            "aslr" => {
-                ensure!(value == "yes" || value == "no", "`aslr` is yes or no");
-                self.aslr = value == "yes";
-            }
+            "aslr" => self.aslr = yes_or_no(key, value)?,
+            "parallel" => self.parallel = yes_or_no(key, value)?,
             "loses" => self.losses.certain.push(value.into()),
             "may-lose" => self.losses.possible.push(value.into()),
             "timeout" => self.timeout = value.parse()?,
@@ -206,6 +206,11 @@ impl TestFile {
             Some((file, body.as_str()))
         })
     }
+}
+
+fn yes_or_no(key: &str, value: &str) -> Result<bool> {
+    ensure!(value == "yes" || value == "no", "`{key}` is yes or no");
+    Ok(value == "yes")
 }
 
 fn platforms(names: &str) -> Result<Vec<Platform>> {
