@@ -50,6 +50,14 @@ impl Drop for Running {
     }
 }
 
+/// A program that the kernel kills when the thread that started it ends. That covers a signal to this
+/// process, after which no [`Running`] is dropped.
+pub fn tethered(program: &str) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", program]);
+    command
+}
+
 /// A shell script that stops at its first failure.
 pub fn bash(script: &str) -> Command {
     let mut command = Command::new("bash");
@@ -60,4 +68,24 @@ pub fn bash(script: &str) -> Command {
 /// `word`, quoted for a shell.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     shell_words::quote(&word.as_ref().to_string_lossy()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_tethered_program_ends_with_its_starter() {
+        let starter = std::thread::spawn(|| {
+            let mut shell = tethered("sh");
+            shell.args(["-c", "echo; exec sleep 60"]).stdout(Stdio::piped());
+            let mut running = shell.start().unwrap();
+            running.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            running
+        });
+        assert_eq!(starter.join().unwrap().0.wait().unwrap().signal(), Some(9));
+    }
 }

@@ -19,7 +19,7 @@ use std::{env, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::process::{Run, Running, quote};
+use crate::process::{Run, Running, quote, tethered};
 use crate::{arm64, debian};
 pub use kernel::Kernel;
 pub use machine::{Ending, Step};
@@ -76,6 +76,7 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// The guest lives no longer than the calling thread. Its file servers end when it does.
     pub fn boot(kernel: &Kernel, job: &Job) -> Result<Guest> {
         let folder = tempfile::Builder::new().prefix("rtap-guest").tempdir()?;
         let file = |name: &str| folder.path().join(name);
@@ -174,7 +175,7 @@ fn emulator(kernel: &Kernel, boot_arguments: &str) -> Command {
 }
 
 fn arm64_machine() -> Command {
-    let mut qemu = Command::new("qemu-system-aarch64");
+    let mut qemu = tethered("qemu-system-aarch64");
     // With a thread for each CPU, QEMU misses about one in sixty patches of a busy tracepoint, which
     // then never fires.
     qemu.args(["-accel", "tcg,thread=single"]);
@@ -184,7 +185,7 @@ fn arm64_machine() -> Command {
 }
 
 fn x86_64_machine() -> Command {
-    let mut qemu = Command::new("qemu-system-x86_64");
+    let mut qemu = tethered("qemu-system-x86_64");
     // A machine that is itself virtual may have /dev/kvm without the processor's support for it.
     let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     if processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
