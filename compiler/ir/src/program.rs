@@ -1,6 +1,8 @@
 //! A compiled script: plain data, and all that the runtime gets.
 
-use crate::{Event, Function, FunctionId, IndexVec, Module, Moment, SourceFile, Span, Trigger};
+use crate::{
+    Event, Features, Function, FunctionId, IndexVec, Module, Moment, SourceFile, Span, Trigger,
+};
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -80,13 +82,20 @@ pub enum ProgramKind {
 }
 
 impl ProgramKind {
-    /// The cheapest kind for an event. `typed` asks for arguments whose types the verifier knows.
-    pub fn of(event: &Event, typed: bool) -> ProgramKind {
+    /// The cheapest kind for an event, of those that miss least. `typed` asks for arguments whose
+    /// types the verifier knows.
+    pub fn of(event: &Event, typed: bool, features: &Features) -> ProgramKind {
         match *event {
             Event::Kprobe { returns, .. } => ProgramKind::Kprobe { returns },
             Event::Uprobe { moment, .. } => ProgramKind::Uprobe { moment },
             Event::Trampoline { btf_id, returns, .. } => {
                 ProgramKind::Trampoline { btf_id, returns }
+            }
+            Event::Tracepoint { ref name, btf_id: Some(btf_id), .. }
+                if features.preemptible_tracepoints
+                    && matches!(&**name, "sys_enter" | "sys_exit") =>
+            {
+                ProgramKind::Syscall { btf_id, returns: &**name == "sys_exit" }
             }
             Event::Tracepoint { btf_id: Some(btf_id), .. } if typed => {
                 ProgramKind::BtfTracepoint { btf_id }

@@ -82,7 +82,7 @@ impl<'a> Fuser<'a> {
             let rows: Vec<&[Part<'a>]> = events.iter().map(|(_, parts)| parts.as_slice()).collect();
             let function = self.fuse(&rows);
             let typed = function.insts().any(|inst| inst.op == Op::Intrinsic(Intrinsic::TaskStack));
-            let kind = ProgramKind::of(events[0].0, typed);
+            let kind = ProgramKind::of(events[0].0, typed, &self.module.features);
             units.push(Unit {
                 function,
                 subject: self.subject(rows[0]),

@@ -158,8 +158,8 @@ impl<'p> Attacher<'p, '_> {
         sites: &[Site<'p>],
     ) -> Result<(), Error> {
         let (many, targets) = (self.total > kprobes::FEW, self.targets);
-        let attach = |site: Site<'_>| match (program.map_err(Error::error)?, site.1) {
-            (program, &Event::Syscall { returns, .. }) if form == Form::Unpreempted => {
+        let attach = |site: Site<'_>| match (program.map_err(Error::error)?, handler.kind) {
+            (program, ProgramKind::Syscall { returns, .. }) if form == Form::Unpreempted => {
                 syscalls::attach(program, returns).map_err(refused)
             }
             (program, _) => attach_one(program, handler.kind, site, many, targets),
@@ -173,7 +173,9 @@ impl<'p> Attacher<'p, '_> {
             let count = usize::from(attached.is_ok());
             match (attached, event) {
                 (Ok(links), Event::Kprobe { .. }) => self.links.kprobes.extend(links),
-                (Ok(links), Event::Syscall { .. }) => self.links.syscalls.extend(links),
+                (Ok(links), _) if matches!(handler.kind, ProgramKind::Syscall { .. }) => {
+                    self.links.syscalls.extend(links);
+                }
                 (Ok(links), _) => self.links.others.extend(links),
                 // Each of these stands for whole probe points.
                 (Err(why), Event::Perf(_) | Event::Syscall { .. }) => {

@@ -164,7 +164,7 @@ impl Parser {
                 };
                 let events =
                     header.sites()?.into_iter().map(event).collect::<Result<Vec<_>, _>>()?;
-                (ProgramKind::of(&events[0], false), Attach::Events(events))
+                (ProgramKind::of(&events[0], false, &Features::default()), Attach::Events(events))
             };
             let subject = intern(&mut module.subjects, vec![function.span]);
             units.push(Unit { function, subject, kind, attach });
