@@ -59,13 +59,9 @@ fn link(target: impl AsRef<Path>, at: &Path) -> Result<()> {
 
 /// Debian's Rust, with the standard library for both architectures. Not every mirror of rustup has that.
 fn rust() -> Result<PathBuf> {
-    let (folder, _lock) = debian::cached("arm64-rust")?;
-    // Written last, so that an interrupted fetch starts again.
-    let stamp = folder.join("complete");
-    if !stamp.exists() {
+    let folder = debian::fetched("arm64-rust", |folder| {
         eprintln!("Fetching Rust for arm64 into {}", folder.display());
-        fs::create_dir_all(&folder)?;
-        let (own, apt_state) = (Archive::own()?, tempfile::tempdir_in(&folder)?);
+        let (own, apt_state) = (Archive::own()?, tempfile::tempdir_in(folder)?);
         let of = |package: &str, start: &str| {
             let found = own.dependencies(package)?.into_iter().find(|it| it.starts_with(start));
             found.with_context(|| format!("{package} does not depend on {start}"))
@@ -74,10 +70,9 @@ fn rust() -> Result<PathBuf> {
             ("libstd-rust-web-dev", of("libstd-rust-web-dev", "libstd-rust-web-")?);
         let llvm = of(&library, "libllvm")?;
         debian::install(&[&llvm])?;
-        own.unpack(&["rustc-web".into(), development.into(), library], &folder)?;
-        Archive::foreign("arm64", apt_state.path())?.unpack(&[development.into()], &folder)?;
-        fs::write(stamp, "")?;
-    }
+        own.unpack(&["rustc-web".into(), development.into(), library], folder)?;
+        Archive::foreign("arm64", apt_state.path())?.unpack(&[development.into()], folder)
+    })?;
     Ok(folder.join("usr"))
 }
 

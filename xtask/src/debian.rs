@@ -1,4 +1,4 @@
-//! Debian's packages: the tools that the chores need, and the guests' kernels.
+//! Debian's packages: the tools that the chores need, and the guests' kernels and emulator.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -146,6 +146,18 @@ pub fn cached(name: &str) -> Result<(PathBuf, fs::File)> {
     let lock = fs::File::create(cache.join(format!("{name}.lock")))?;
     lock.lock()?;
     Ok((cache.join(name), lock))
+}
+
+/// A folder in the cache, which `fetch` fills on first use. An interrupted fetch starts again.
+pub fn fetched(name: &str, fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (folder, _lock) = cached(name)?;
+    let stamp = folder.join("complete");
+    if !stamp.exists() {
+        fs::create_dir_all(&folder)?;
+        fetch(&folder)?;
+        fs::write(stamp, "")?;
+    }
+    Ok(folder)
 }
 
 pub fn is_root() -> Result<bool> {

@@ -52,9 +52,9 @@ impl Drop for Running {
 
 /// A program that the kernel kills when the thread that started it ends. That covers a signal to this
 /// process, after which no [`Running`] is dropped.
-pub fn tethered(program: &str) -> Command {
+pub fn tethered(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "KILL", program]);
+    command.args(["--pdeathsig", "KILL"]).arg(program);
     command
 }
 

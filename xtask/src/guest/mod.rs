@@ -5,6 +5,7 @@
 //! its results pass through a shared folder.
 
 mod cpus;
+mod emulator;
 mod kernel;
 mod machine;
 mod platform;
@@ -19,7 +20,7 @@ use std::{env, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::process::{Run, Running, quote, tethered};
+use crate::process::{Run, Running, quote};
 use crate::{arm64, debian};
 pub use kernel::Kernel;
 pub use machine::{Ending, Step};
@@ -30,20 +31,16 @@ pub use pool::{Boot, Pool, PoolOptions, Seat};
 pub const HIDE_DEBUGINFO: &str =
     "mount -t tmpfs none /usr/lib/debug/boot; mount -t tmpfs none /usr/lib/debug/lib/modules";
 
-/// A guest stops at an oops, or once it has been locked up for 40 seconds, so that no test goes on
-/// with a damaged kernel.
-const KERNEL_FLAGS: &str = "quiet panic=-1 oops=panic softlockup_panic=1 \
-    watchdog_thresh=20 mitigations=off cryptomgr.notests init_on_alloc=0";
-
 /// How often to look for news from a guest.
 const POLL: Duration = Duration::from_millis(50);
 
 /// Installs what fetching a kernel and booting it need.
 pub fn install_tools(platforms: &[Platform]) -> Result<()> {
     ensure!(debian::is_root()?, "guests need root, to share this machine's files with them");
-    let mut packages = vec!["qemu-system-x86", "busybox-static", "kmod", "xz-utils", "iproute2"];
+    // The first has virtiofsd.
+    let mut packages = vec!["qemu-system-common", "busybox-static", "kmod", "xz-utils", "iproute2"];
     if platforms.contains(&Platform::ARM64) {
-        packages.extend(["qemu-system-arm"].iter().chain(arm64::COMPILERS));
+        packages.extend(arm64::COMPILERS);
     }
     debian::install(&packages)
 }
@@ -89,7 +86,7 @@ impl Guest {
         let (stdout, stderr) =
             (File::create_new(file("stdout"))?, File::create_new(file("stderr"))?);
 
-        let mut qemu = emulator(kernel, job.boot_arguments);
+        let mut qemu = emulator::command(kernel, job.boot_arguments)?;
         qemu.arg("-serial").arg(format!("file:{}", file("console").display()));
         let mut shares = vec![("root", Path::new("/"), "always"), ("job", folder.path(), "none")];
         shares.extend(job.writable.map(|writable| ("writable", writable, "auto")));
@@ -157,44 +154,6 @@ fn settings(kernel: &Kernel, job: &Job) -> Result<String> {
         quote(job.writable.unwrap_or(Path::new(""))),
         quote(env::current_dir()?),
     ))
-}
-
-fn emulator(kernel: &Kernel, boot_arguments: &str) -> Command {
-    let (mut qemu, console) = match kernel.platform.architecture {
-        Architecture::X86_64 => (x86_64_machine(), "ttyS0"),
-        Architecture::Arm64 => (arm64_machine(), "ttyAMA0"),
-    };
-    qemu.args(["-smp", "2", "-m", "4G", "-name", "debug-threads=on"])
-        // virtiofsd reaches into the guest's memory.
-        .args(["-object", "memory-backend-memfd,id=mem,size=4G,share=on"])
-        .args(["-numa", "node,memdev=mem"])
-        .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
-        .args(["-append", &format!("console={console} {KERNEL_FLAGS} {boot_arguments}")]);
-    qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(kernel.initrd());
-    qemu
-}
-
-fn arm64_machine() -> Command {
-    let mut qemu = tethered("qemu-system-aarch64");
-    // With a thread for each CPU, QEMU misses about one in sixty patches of a busy tracepoint, which
-    // then never fires.
-    qemu.args(["-accel", "tcg,thread=single"]);
-    // Emulation is slow at the architecture's own signatures, and at long vectors.
-    qemu.args(["-machine", "virt,gic-version=3", "-cpu", "max,pauth-impdef=on,sve128=on,sme=off"]);
-    qemu
-}
-
-fn x86_64_machine() -> Command {
-    let mut qemu = tethered("qemu-system-x86_64");
-    // A machine that is itself virtual may have /dev/kvm without the processor's support for it.
-    let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    if processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
-        qemu.args(["-accel", "kvm"]);
-    }
-    qemu.args(["-accel", "tcg"]);
-    // Emulation is slow at string instructions that move single bytes, and at a fifth level of paging.
-    qemu.args(["-cpu", "max,-erms,-fsrm,-la57"]);
-    qemu
 }
 
 /// Starts a virtiofs server for `source`, and waits until it listens.
