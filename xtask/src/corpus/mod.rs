@@ -142,7 +142,6 @@ fn attempt(example: &Example, seat: &mut Seat, folder: &Path) -> Result<Outcome>
         name: example.path,
         script: &script,
         files: None,
-        aslr: false,
         parallel: false,
         seconds: LIMIT,
         folder,

@@ -24,8 +24,6 @@ pub struct Step<'a> {
     /// A folder to copy for it to start in. The warnings that it leaves in files there come back as
     /// `warnings`.
     pub files: Option<&'a Path>,
-    /// Whether its programs are loaded at random addresses.
-    pub aslr: bool,
     /// Whether it needs the guest's two CPUs to run at the same instant.
     pub parallel: bool,
     pub seconds: u64,
@@ -62,8 +60,7 @@ impl Machine {
         let (programs, folder) = (quote(rtap.with_file_name("")), quote(inbox.path()));
         let steps = include_str!("steps.sh");
         fs::write(&script, format!("PATH={programs}:$PATH inbox={folder}\n{steps}"))?;
-        // QEMU keeps translated code by its address. At a fixed one, rtap starts several times faster.
-        let command = format!("setarch --addr-no-randomize bash {}", quote(script));
+        let command = format!("bash {}", quote(script));
         let link = match via {
             Some(program) => Link::Remote(
                 Command::new(program).arg(boot.platform.to_string()).arg(command).start()?,
@@ -81,8 +78,7 @@ impl Machine {
         fs::create_dir_all(step.folder)?;
         fs::write(step.folder.join("run.sh"), step.script)?;
         let files = step.files.map(quote).unwrap_or_default();
-        let Step { seconds, aslr, .. } = step;
-        self.send(&format!("run {} {seconds} {aslr} {files}", quote(step.folder)))?;
+        self.send(&format!("run {} {} {files}", quote(step.folder), step.seconds))?;
         let deadline = Instant::now() + Duration::from_secs(step.seconds) + GRACE;
         let mut apart = None;
         loop {

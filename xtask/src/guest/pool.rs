@@ -235,7 +235,6 @@ mod tests {
             name: "step",
             script: "",
             files: None,
-            aslr: false,
             parallel: false,
             seconds: 60,
             folder: &folder,

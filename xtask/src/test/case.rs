@@ -103,8 +103,8 @@ impl Case<'_> {
             return self.execute_on_host(script, &built.rtap[&Architecture::X86_64]);
         }
         let (files, folder) = (Some(self.build.folder.as_path()), &self.folder);
-        let (aslr, parallel, seconds) = (test.aslr, test.parallel, test.timeout);
-        seat.run(&Step { name: &self.name(), script, files, aslr, parallel, seconds, folder })
+        let (parallel, seconds) = (test.parallel, test.timeout);
+        seat.run(&Step { name: &self.name(), script, files, parallel, seconds, folder })
     }
 
     fn execute_on_host(&self, script: &str, rtap: &Path) -> Result<Ending> {

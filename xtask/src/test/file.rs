@@ -32,7 +32,6 @@ pub struct TestFile {
     pub boot: Vec<String>,
     /// It only compiles, so it runs on the host, against the guest kernel's files.
     pub on_host: bool,
-    pub aslr: bool,
     pub parallel: bool,
     pub losses: Losses,
     pub rust: Option<RustTarget>,
@@ -92,7 +91,6 @@ impl TestFile {
             timeout: 180,
             boot: vec![String::new()],
             on_host: false,
-            aslr: false,
             parallel: false,
             losses: Losses::default(),
             rust: None,
@@ -144,7 +142,6 @@ impl TestFile {
                 ensure!(value == "guest" || value == "host", "`on` is guest or host");
                 self.on_host = value == "host";
             }
-            "aslr" => self.aslr = yes_or_no(key, value)?,
             "parallel" => self.parallel = yes_or_no(key, value)?,
             "loses" => self.losses.certain.push(value.into()),
             "may-lose" => self.losses.possible.push(value.into()),
